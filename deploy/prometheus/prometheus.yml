@@ -16,7 +16,7 @@ scrape_configs:
       - action: keep
         source_labels: [__name__]
         regex: "cpstream_(\
-          accepted|any_group_alarm_timestamp_seconds|backlog_seconds|budget|budget_alarm_timestamp_seconds|\
+          accepted|backlog_seconds|budget|\
           budget_evidence|budget_probability|build_info|calibrated|calibrators_turned_away|\
           change_timestamp_seconds|commit_duration_seconds_bucket|config_last_reload_successful|\
           defaulted_total|drift_alarm_timestamp_seconds|drift_alarms_total|drift_evidence|drifting|\
@@ -30,6 +30,6 @@ scrape_configs:
           model_judged_size_total|model_judged_sized_total|model_judged_total|model_threshold|\
           model_updated_timestamp_seconds|model_verdict|model_window_observations|owner|pending|recent_risk|\
           recent_risk_high|recent_risk_low|recent_size|recent_target|redis_up|rejected_timestamp_seconds|\
-          rejected_total|risk_alarm_timestamp_seconds|risk_bound|risk_evidence|skipped_timestamp_seconds|\
+          rejected_total|risk_bound|risk_evidence|skipped_timestamp_seconds|\
           skipped_total|target_risk|threshold|updated_timestamp_seconds|window_observations\
           )"

@@ -5,54 +5,12 @@ evaluation_interval: 4m
 group_eval_order: [cpstream.limits, cpstream.position, cpstream.health, cpstream.risk, cpstream.pipeline, cpstream.feeds, cpstream.settings]
 
 tests:
-  - name: Under 0.2, all alarms together are one page, until an hour after the last
+  - name: A model that is worse or in an incident, but not the live one, one that is warming or one that has gone idle
     interval: 1m
     input_series:
       - &steady_owner {series: 'cpstream_owner{calibrator="m"}', values: 1+0x200}
       - &steady_heartbeat {series: 'cpstream_heartbeat_timestamp_seconds{calibrator="m"}', values: 0+60x200}
       - &steady_backlog {series: 'cpstream_backlog_seconds{calibrator="m"}', values: 0+0x200}
-      - {series: 'cpstream_risk_alarm_timestamp_seconds{calibrator="m",method="split",alpha="0.1"}', values: 0+0x9 600+0x70}
-      - {series: 'cpstream_risk_alarm_timestamp_seconds{calibrator="m",method="hpd",alpha="0.2"}', values: 0+0x9 600+0x70}
-      - {series: 'cpstream_budget_alarm_timestamp_seconds{calibrator="m"}', values: 0+0x9 600+0x70}
-      - {series: 'cpstream_any_group_alarm_timestamp_seconds{calibrator="m"}', values: 0+0x9 600+0x70}
-    alert_rule_test:
-      - {eval_time: 8m, alertname: CpstreamRiskAboveTarget, exp_alerts: []}
-      - eval_time: 28m
-        alertname: CpstreamRiskAboveTarget
-        exp_alerts:
-          - exp_labels: {calibrator: m, severity: critical}
-            exp_annotations:
-              summary: A model is not keeping its promise.
-              runbook_url: docs/monitoring.md#cpstreamriskabovetarget
-              description: m has been above its target. It has no figures now, as with a 0.2 owner or after a recovery.
-      - {eval_time: 28m, alertname: CpstreamLossOverBudget, exp_alerts: []}
-      - {eval_time: 28m, alertname: CpstreamGroupRiskAboveTarget, exp_alerts: []}
-      - {eval_time: 76m, alertname: CpstreamRiskAboveTarget, exp_alerts: []}
-
-  - name: Under 0.2, a group's alarm pages
-    interval: 1m
-    input_series:
-      - *steady_owner
-      - *steady_heartbeat
-      - *steady_backlog
-      - {series: 'cpstream_any_group_alarm_timestamp_seconds{calibrator="m"}', values: 0+0x9 600+0x70}
-    alert_rule_test:
-      - eval_time: 24m
-        alertname: CpstreamGroupRiskAboveTarget
-        exp_alerts:
-          - exp_labels: {calibrator: m, severity: critical}
-            exp_annotations:
-              summary: A model is not keeping its promise to some groups.
-              runbook_url: docs/monitoring.md#cpstreamgroupriskabovetarget
-              description: A group of m raised a risk or budget alarm in the last hour.
-      - {eval_time: 72m, alertname: CpstreamGroupRiskAboveTarget, exp_alerts: []}
-
-  - name: A model that is worse or in an incident, but not the live one, one that is warming or one that has gone idle
-    interval: 1m
-    input_series:
-      - *steady_owner
-      - *steady_heartbeat
-      - *steady_backlog
       - {series: 'cpstream_model_info{calibrator="m",model="v1"}', values: 1+0x75}
       - {series: 'cpstream_model_health{calibrator="m",model="v1",state="worse"}', values: 1+0x75}
       - {series: 'cpstream_model_info{calibrator="m",model="v2"}', values: 0+0x75}
@@ -100,7 +58,7 @@ tests:
               runbook_url: docs/monitoring.md#cpstreamstuckwarming
               description: stuck has been warming for an hour, so some of its thresholds are infinite.
 
-  - name: A log loss has an infinite bound, and under 0.2 pages only once its budget alarm goes off
+  - name: A log loss has an infinite bound
     interval: 1m
     input_series:
       - *steady_owner
@@ -110,7 +68,6 @@ tests:
       - {series: 'cpstream_budget{calibrator="m"}', values: 0.4+0x100}
       - {series: 'cpstream_calibrated{calibrator="m"}', values: 1+0x100}
       - {series: 'cpstream_window_over_max{calibrator="m"}', values: 12+0x100}
-      - {series: 'cpstream_budget_alarm_timestamp_seconds{calibrator="m"}', values: 0+0x29 1800+0x70}
       - {series: 'cpstream_lplus_bound{calibrator="bounded"}', values: 0.3+0x20}
     alert_rule_test:
       - {eval_time: 8m, alertname: CpstreamBoundInfinite, exp_alerts: []}
@@ -123,16 +80,6 @@ tests:
               runbook_url: docs/monitoring.md#cpstreamboundinfinite
               description: The window of m holds a loss above max_loss, so its L+ bound is infinite.
       - {eval_time: 20m, alertname: CpstreamBoundOverBudget, exp_alerts: []}
-      - {eval_time: 20m, alertname: CpstreamLossOverBudget, exp_alerts: []}
-      - eval_time: 36m
-        alertname: CpstreamLossOverBudget
-        exp_alerts:
-          - exp_labels: {calibrator: m, severity: critical}
-            exp_annotations:
-              summary: A model's mean loss is over its budget.
-              runbook_url: docs/monitoring.md#cpstreamlossoverbudget
-              description: m has been above its target. It has no figures now, as with a 0.2 owner or after a recovery.
-      - {eval_time: 96m, alertname: CpstreamLossOverBudget, exp_alerts: []}
 
   - name: After an outage of three hours, the new owner finds faults that are over two hours old before its first scrape
     interval: 1m
@@ -148,9 +95,6 @@ tests:
       - {series: 'cpstream_rejected_total{calibrator="m",reason="bad_time"}', values: _x180 1+0x90}
       - {series: 'cpstream_rejected_timestamp_seconds{calibrator="m"}', values: _x180 1800+0x90}
       - {series: 'cpstream_events_total{calibrator="m"}', values: _x180 10000+0x90}
-      - {series: 'cpstream_risk_alarm_timestamp_seconds{calibrator="m",method="split",alpha="0.1"}', values: _x180 1800+0x90}
-      - {series: 'cpstream_any_group_alarm_timestamp_seconds{calibrator="m"}', values: _x180 1800+0x90}
-      - {series: 'cpstream_budget_alarm_timestamp_seconds{calibrator="m"}', values: _x180 1800+0x90}
       - {series: 'cpstream_lossy_rebuild_timestamp_seconds{calibrator="m"}', values: _x180 10790+0x90}
     alert_rule_test:
       - eval_time: 188m
@@ -178,16 +122,6 @@ tests:
               runbook_url: docs/monitoring.md#cpstreamentriesrejected
               description: m is rejecting entries as no_value.
       - eval_time: 188m
-        alertname: CpstreamRiskAboveTarget
-        exp_alerts:
-          - exp_labels: {calibrator: m, severity: critical}
-            exp_annotations:
-              summary: A model is not keeping its promise.
-              runbook_url: docs/monitoring.md#cpstreamriskabovetarget
-              description: m has been above its target. It has no figures now, as with a 0.2 owner or after a recovery.
-      - {eval_time: 188m, alertname: CpstreamGroupRiskAboveTarget, exp_alerts: []}
-      - {eval_time: 188m, alertname: CpstreamLossOverBudget, exp_alerts: []}
-      - eval_time: 188m
         alertname: CpstreamStateLost
         exp_alerts:
           - exp_labels: {calibrator: m, severity: warning}
@@ -198,7 +132,6 @@ tests:
       - {eval_time: 196m, alertname: CpstreamEntriesMissed, exp_alerts: []}
       - {eval_time: 196m, alertname: CpstreamDrift, exp_alerts: []}
       - {eval_time: 196m, alertname: CpstreamEntriesRejected, exp_alerts: []}
-      - {eval_time: 248m, alertname: CpstreamRiskAboveTarget, exp_alerts: []}
       - {eval_time: 244m, alertname: CpstreamStateLost, exp_alerts: []}
 
   - name: The new owner does not repeat what was known before the outage
@@ -212,17 +145,11 @@ tests:
       - {series: 'cpstream_rejected_total{calibrator="m",reason="no_value"}', values: _x180 500+0x90}
       - {series: 'cpstream_rejected_timestamp_seconds{calibrator="m"}', values: _x180 300+0x90}
       - {series: 'cpstream_events_total{calibrator="m"}', values: _x180 10000+0x90}
-      - {series: 'cpstream_risk_alarm_timestamp_seconds{calibrator="m",method="split",alpha="0.1"}', values: _x180 300+0x90}
-      - {series: 'cpstream_any_group_alarm_timestamp_seconds{calibrator="m"}', values: _x180 300+0x90}
-      - {series: 'cpstream_budget_alarm_timestamp_seconds{calibrator="m"}', values: _x180 300+0x90}
       - {series: 'cpstream_lossy_rebuild_timestamp_seconds{calibrator="m"}', values: _x180 300+0x90}
     alert_rule_test:
       - {eval_time: 188m, alertname: CpstreamEntriesMissed, exp_alerts: []}
       - {eval_time: 188m, alertname: CpstreamDrift, exp_alerts: []}
       - {eval_time: 188m, alertname: CpstreamEntriesRejected, exp_alerts: []}
-      - {eval_time: 188m, alertname: CpstreamRiskAboveTarget, exp_alerts: []}
-      - {eval_time: 188m, alertname: CpstreamGroupRiskAboveTarget, exp_alerts: []}
-      - {eval_time: 188m, alertname: CpstreamLossOverBudget, exp_alerts: []}
       - {eval_time: 188m, alertname: CpstreamStateLost, exp_alerts: []}
 
   - name: With no history of a calibrator, the clock says what is recent
@@ -234,7 +161,6 @@ tests:
       - {series: 'cpstream_missed_timestamp_seconds{calibrator="m"}', values: _x180 10700+0x90}
       - {series: 'cpstream_drift_alarm_timestamp_seconds{calibrator="m"}', values: _x180 300+0x90}
       - {series: 'cpstream_lossy_rebuild_timestamp_seconds{calibrator="m"}', values: _x180 10700+0x90}
-      - {series: 'cpstream_risk_alarm_timestamp_seconds{calibrator="m",method="split",alpha="0.1"}', values: _x180 300+0x90}
     alert_rule_test:
       - eval_time: 188m
         alertname: CpstreamEntriesMissed
@@ -253,26 +179,15 @@ tests:
               runbook_url: docs/monitoring.md#cpstreamstatelost
               description: m was rebuilt in the last hour, and lost observations or counters.
       - {eval_time: 188m, alertname: CpstreamDrift, exp_alerts: []}
-      - {eval_time: 188m, alertname: CpstreamRiskAboveTarget, exp_alerts: []}
 
-  - name: An alarm found in a backlog that is two hours long
+  - name: Events that are read from a backlog two hours long have not stopped
     interval: 1m
     input_series:
       - {series: 'cpstream_owner{calibrator="m"}', values: 1+0x170}
       - {series: 'cpstream_heartbeat_timestamp_seconds{calibrator="m"}', values: 0+60x170}
       - {series: 'cpstream_backlog_seconds{calibrator="m"}', values: 0+50x170}
-      - {series: 'cpstream_risk_alarm_timestamp_seconds{calibrator="m",method="split",alpha="0.1"}', values: 0+0x149 1500+0x20}
       - {series: 'cpstream_event_timestamp_seconds{calibrator="m"}', values: 0+10x170}
     alert_rule_test:
-      - {eval_time: 148m, alertname: CpstreamRiskAboveTarget, exp_alerts: []}
-      - eval_time: 160m
-        alertname: CpstreamRiskAboveTarget
-        exp_alerts:
-          - exp_labels: {calibrator: m, severity: critical}
-            exp_annotations:
-              summary: A model is not keeping its promise.
-              runbook_url: docs/monitoring.md#cpstreamriskabovetarget
-              description: m has been above its target. It has no figures now, as with a 0.2 owner or after a recovery.
       - {eval_time: 160m, alertname: CpstreamEventsStopped, exp_alerts: []}
 
   - name: Events stop, and start again

@@ -41,7 +41,7 @@ tests:
             exp_annotations:
               summary: A model is not keeping its promise.
               runbook_url: docs/monitoring.md#cpstreamriskabovetarget
-              description: m has been above its target. It has no figures now, as with a 0.2 owner or after a recovery.
+              description: m has been above its target. It has no figures now, as after a recovery or between owners.
       - {eval_time: 35m, alertname: CpstreamRiskAboveTarget, exp_alerts: []}
 
   - name: A page for the budget keeps its name too, and the next fault gets its own
@@ -95,50 +95,6 @@ tests:
       - {eval_time: 20m, alertname: CpstreamRiskAboveTarget, exp_alerts: []}
       - {eval_time: 20m, alertname: CpstreamLossOverBudget, exp_alerts: []}
       - {eval_time: 20m, alertname: CpstreamGroupRiskAboveTarget, exp_alerts: []}
-
-  - name: Under 0.2, the served threshold's alarm stands in for the others
-    interval: 1m
-    input_series:
-      - *steady_owner
-      - *steady_heartbeat
-      - *steady_backlog
-      - {series: 'cpstream_judged_total{calibrator="m",method="served",alpha="0.1"}', values: 0+100x20}
-      - {series: 'cpstream_risk_alarm_timestamp_seconds{calibrator="m",method="served",alpha="0.1"}', values: 0+0x14 900+0x5}
-      - {series: 'cpstream_risk_alarm_timestamp_seconds{calibrator="m",method="split",alpha="0.1"}', values: 0+0x4 300+60x15}
-    alert_rule_test:
-      - {eval_time: 14m, alertname: CpstreamRiskAboveTarget, exp_alerts: []}
-      - eval_time: 16m
-        alertname: CpstreamRiskAboveTarget
-        exp_alerts:
-          - exp_labels: {calibrator: m, severity: critical}
-            exp_annotations:
-              summary: A model is not keeping its promise.
-              runbook_url: docs/monitoring.md#cpstreamriskabovetarget
-              description: m has been above its target. It has no figures now, as with a 0.2 owner or after a recovery.
-
-  - name: A page goes on from a 0.2 owner to one whose health starts afresh
-    interval: 1m
-    input_series:
-      - *steady_owner
-      - *steady_heartbeat
-      - *steady_backlog
-      - {series: 'cpstream_risk_alarm_timestamp_seconds{calibrator="m",method="split",alpha="0.1",instance="a"}', values: 0+60x9 stale}
-      - {series: 'cpstream_risk_alarm_timestamp_seconds{calibrator="m",method="split",alpha="0.1",instance="b"}', values: _x12 720+60x28}
-      - {series: 'cpstream_health{calibrator="m",state="ok",instance="b"}', values: _x12 1+0x17 stale}
-      - {series: 'cpstream_health{calibrator="m",state="missing",instance="b"}', values: _x30 1+0x10}
-    alert_rule_test:
-      - eval_time: 25m
-        alertname: CpstreamRiskAboveTarget
-        exp_alerts:
-          - exp_labels: {calibrator: m, severity: critical}
-            exp_annotations:
-              summary: A model is not keeping its promise.
-              runbook_url: docs/monitoring.md#cpstreamriskabovetarget
-              description: m has been above its target. It has no figures now, as with a 0.2 owner or after a recovery.
-    promql_expr_test:
-      - expr: &minutes_paged sum by (alertname) (count_over_time(ALERTS{severity="critical",alertstate="firing",calibrator="m"}[1d]))
-        eval_time: 40m
-        exp_samples: [{labels: '{alertname="CpstreamRiskAboveTarget"}', value: 40}]
 
   - name: Harmed groups are one page, however many there are
     interval: 1m
@@ -212,7 +168,7 @@ tests:
               runbook_url: docs/monitoring.md#cpstreamvaluesworse
               description: The values of m have a mean of 3.2, against a usual 0.8.
     promql_expr_test:
-      - expr: *minutes_paged
+      - expr: &minutes_paged sum by (alertname) (count_over_time(ALERTS{severity="critical",alertstate="firing",calibrator="m"}[1d]))
         eval_time: 32m
         exp_samples: []
 

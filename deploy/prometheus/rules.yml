@@ -49,40 +49,18 @@ groups:
       - record: cpstream:incident:usual
         expr: max by (job, calibrator, state) (cpstream_health * ignoring (state) group_left cpstream_health_usual)
 
-      # An owner that runs cpstream 0.2 exports no health, so its alarms of the last hour stand in.
-      # While events carry `served`, only that threshold's risk alarm counts.
-      - record: cpstream:alarmed
-        expr: |
-          max by (job, calibrator) (
-            cpstream_risk_alarm_timestamp_seconds{method="served"}
-            or cpstream_risk_alarm_timestamp_seconds
-              unless on (job, calibrator, alpha) increase(cpstream_judged_total{method="served"}[1h]) > 0
-          ) > cpstream:read_until:seconds_1h_ago
-          unless on (job, calibrator) cpstream_health
-        labels: {state: missing}
-      - record: cpstream:alarmed
-        expr: |
-          max by (job, calibrator) (cpstream_budget_alarm_timestamp_seconds) > cpstream:read_until:seconds_1h_ago
-          unless on (job, calibrator) cpstream_health
-        labels: {state: over_budget}
-
       # One series for each calibrator that is doing harm now.
       - record: cpstream:harm
         expr: |
           group by (job, calibrator, state) (
             cpstream_health{state="missing"}
             or on (job, calibrator) cpstream_health{state="over_budget"}
-            or on (job, calibrator) cpstream:alarmed{state="missing"}
-            or on (job, calibrator) cpstream:alarmed{state="over_budget"}
           )
       # Its page. That keeps the state in which it began, so that a change of state is no second page. It outlasts the
-      # harm by five minutes, or by an hour after an upgrade from 0.2, while the new owner comes to its own verdict.
+      # harm by five minutes.
       - record: cpstream:page
         expr: |
-          cpstream:page and on (job, calibrator) (
-            max_over_time(cpstream:harm[5m])
-            or max_over_time(cpstream:alarmed[1h]) and on (job, calibrator) max_over_time(cpstream_health[5m])
-          )
+          cpstream:page and on (job, calibrator) max_over_time(cpstream:harm[5m])
           or on (job, calibrator) cpstream:harm
 
       - alert: CpstreamRiskAboveTarget
@@ -99,7 +77,7 @@ groups:
             has a {{ if eq (first . | label "state") "missing" }}risk{{ else }}mean loss{{ end }}
             of {{ first . | value | printf "%.3g" }},
             against a target of {{ query (print "cpstream:incident:usual" $this) | first | value | printf "%.3g" }}.
-            {{- else }}has been above its target. It has no figures now, as with a 0.2 owner or after a recovery.
+            {{- else }}has been above its target. It has no figures now, as after a recovery or between owners.
             {{- end }}
 
       - alert: CpstreamLossOverBudget
@@ -112,17 +90,9 @@ groups:
           description: *harm
 
       # Groups recover more slowly than the pooled window, so this waits for an hour after that has paged.
-      # Under a 0.2 owner it goes by the groups' alarms, and has the value 0.
       - alert: CpstreamGroupRiskAboveTarget
         expr: |
-          (
-            max by (job, calibrator) (max_over_time(cpstream_groups_harmed[5m])) > 0
-            or 0 * (
-              max by (job, calibrator) (max_over_time(cpstream_any_group_alarm_timestamp_seconds[5m]))
-              > cpstream:read_until:seconds_1h_ago
-              unless on (job, calibrator) last_over_time(cpstream_groups_harmed[5m])
-            )
-          )
+          max by (job, calibrator) (max_over_time(cpstream_groups_harmed[5m])) > 0
           unless on (job, calibrator) max_over_time(cpstream:page[1h])
         for: 10m
         labels:
@@ -130,10 +100,7 @@ groups:
         annotations:
           summary: A model is not keeping its promise to some groups.
           runbook_url: '{{ with query "cpstream:runbook" }}{{ first . | label "url" }}{{ end }}#cpstreamgroupriskabovetarget'
-          description: >-
-            {{ if $value }}{{ $labels.calibrator }} is above its target or budget in {{ $value }} of its groups.
-            {{- else }}A group of {{ $labels.calibrator }} raised a risk or budget alarm in the last hour.
-            {{- end }}
+          description: "{{ $labels.calibrator }} is above its target or budget in {{ $value }} of its groups."
 
       - alert: CpstreamThresholdStalled
         expr: max by (job, calibrator) (max_over_time(cpstream_health{state="stalled"}[5m]))

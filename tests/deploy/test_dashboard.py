@@ -87,7 +87,7 @@ def test_it_opens_with_one_row_for_each_calibrator_ranked_by_its_health(check):
     worst_first = ["missing", "over_budget", "stalled", "collapsed", "worse", "warming", "ok"]
     ranks = dict(zip(worst_first, [8, 7, 5, 4, 3, 2, 0], strict=True))
     series = {f'cpstream_health{{calibrator="{state}",state="{state}"}}': "1+0x60" for state in ranks}
-    series |= {f'cpstream_owner{{calibrator="{name}"}}': "1+0x60" for name in [*ranks, "groups", "released"]}
+    series |= {f'cpstream_owner{{calibrator="{name}"}}': "1+0x60" for name in [*ranks, "groups"]}
     series['cpstream_health{calibrator="missing",state="ok",instance="last owner"}'] = "1+0x60"
     series['cpstream_health{calibrator="groups",state="ok"}'] = "1+0x60"
     series['cpstream_groups_harmed{calibrator="groups"}'] = "2+0x60"
@@ -95,22 +95,20 @@ def test_it_opens_with_one_row_for_each_calibrator_ranked_by_its_health(check):
     expected = {f'{{calibrator="{state}",state="{state}"}}': rank for state, rank in ranks.items()}
     expected['{calibrator="orphan",state="no owner"}'] = 9
     expected['{calibrator="groups",state="ok"}'] = 6
-    expected['{calibrator="released",state="unknown"}'] = 1
     check(table["targets"][0]["expr"], series, expected)
 
 
-def test_graphs_show_the_main_threshold_unless_all_are_chosen_or_the_owner_names_none(check):
+def test_graphs_show_the_main_threshold_unless_all_are_chosen(check):
     main = '{calibrator="m",method="auto",alpha="0.1"}'
     other = '{calibrator="m",method="auto",alpha="0.2"}'
-    released = '{calibrator="released",method="split",alpha="0.1"}'
     series = {f"cpstream_main_info{main}": "1+0x60"}
-    for labels in (main, other, released):
+    for labels in (main, other):
         series[f"cpstream_threshold{labels}"] = "5+0x60"
         series[f"cpstream_judged_total{labels}"] = "0+0x60"
     query = PANELS["Thresholds"]["targets"][0]["expr"]
-    check(query, series, {main: 5, released: 5})
+    check(query, series, {main: 5})
     choices = {option["text"]: option["value"] for option in VARIABLES["thresholds"]["options"]}
-    check(query.replace("$thresholds", choices["all"]), series, {main: 5, other: 5, released: 5})
+    check(query.replace("$thresholds", choices["all"]), series, {main: 5, other: 5})
 
 
 def test_the_risk_bound_is_folded_away():

@@ -102,7 +102,7 @@ def test_every_panel_annotation_and_rule_has_finite_data(server, start_worker, s
     panels = [target["expr"] for panel in PANELS.values() for target in panel["targets"]]
     main_thresholds = panels.pop(1)  # the table shows them even when they are infinite
     changes, incidents, alarms = [annotation["expr"] for annotation in DASHBOARD["annotations"]["list"]]
-    records = {rule["record"] for rule in RULES if "record" in rule} - {"cpstream:alarmed"}  # only 0.2 sets that off
+    records = {rule["record"] for rule in RULES if "record" in rule}
     for text in [*panels, changes, incidents, alarms, *records]:
         assert all(math.isfinite(float(one["value"][1])) for one in wait_for(text)), text
     for metric in METRICS_USED:  # so that no alert waits on a metric that doesn't exist, or is dropped

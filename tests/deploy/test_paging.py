@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from tests.support.release import Release, ReleaseAbsent
 from tests.support.servers import until
 from tests.support.workers import Feed
 
@@ -73,24 +72,3 @@ def test_bursts_page_nobody_and_a_lasting_fault_pages_once(server, start_worker,
     [later] = critical_alerts(prometheus)
     assert later["activeAt"] == page["activeAt"]
     assert pages_so_far(prometheus) == ["CpstreamRiskAboveTarget"]
-
-
-def test_a_released_owner_pages_once_by_its_alarms(server, start_worker, start_prometheus, rng, tmp_path):
-    try:
-        release = Release(tmp_path / "release", "0.2")
-    except ReleaseAbsent as why:
-        pytest.skip(str(why))
-    worker = start_worker(server.url, {"m": {"budget": 0.6}}, env=release.env).ready()
-    prometheus = start_prometheus(worker)
-    feed = Feed(server.client)
-    send(feed, [{"loss": rng.random() / 2, "group": "eu"} for _ in range(1000)])
-    wait_for_rules(prometheus)
-    assert critical_alerts(prometheus) == []
-
-    fields = send(feed, [{"loss": 0.9 + index / 10_000, "group": "eu"} for index in range(500)])
-    assert "health" not in fields
-    assert float(fields["budget_alarm_at"]) > 0
-    assert float(fields["group_alarm_at"]) > 0
-    wait_for_rules(prometheus)
-    assert len(pages_so_far(prometheus)) == 1
-    assert len(critical_alerts(prometheus)) == 1
