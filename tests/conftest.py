@@ -10,7 +10,6 @@ from hypothesis import settings
 from cpstream.cli import main
 from cpstream.store import operations
 from tests.support.proxy import Proxy
-from tests.support.release import Release, ReleaseAbsent
 from tests.support.servers import RedisServer, default_program, free_port
 from tests.support.serving import ServeProcess
 from tests.support.workers import ROOT, WorkerProcess
@@ -141,21 +140,3 @@ def small_scripts(monkeypatch):
     """So small that nearly every commit goes through the journal, and the hashes wait for their turns."""
     monkeypatch.setattr(operations, "SCRIPT_COST", 35)
     monkeypatch.setattr(operations, "_ARGUMENTS", 6)
-
-
-def _unpacked(tmp_path_factory, version):
-    try:
-        return Release(tmp_path_factory.mktemp("release"), version)
-    except ReleaseAbsent as why:
-        pytest.skip(str(why))
-
-
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """The first release, 0.1."""
-    return _unpacked(tmp_path_factory, "0.1")
-
-
-@pytest.fixture(scope="session")
-def release_0_2(tmp_path_factory):
-    return _unpacked(tmp_path_factory, "0.2")

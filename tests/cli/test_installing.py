@@ -9,9 +9,8 @@ import venv
 import pytest
 
 from cpstream._compiled import CORE
-from tests.support.release import python
 from tests.support.servers import free_port, until
-from tests.support.workers import ROOT, http_get
+from tests.support.workers import ROOT, http_get, python
 
 THRESHOLD = "from cpstream import Calibrator; c = Calibrator(); c.record(loss=range(1, 20)); print(c.threshold())"
 

@@ -59,16 +59,6 @@ def test_status_leads_to_the_group_at_fault(run, server, fault):
     assert "4 min BEHIND" in run("status", "a-calm-one").splitlines()[0]
 
 
-def test_status_of_a_hash_from_before_health(run, server):
-    send(server, "m", [{"score": score} for score in range(200)], methods=["crc", "split"], alphas=[0.2, 0.1])
-    key = "cpstream:{m}:current"
-    new = re.compile(r"(main|threshold|lag|holdout|groups_unhealthy|groups_harmed|health.*|recent_.*)")
-    server.client.hdel(key, *filter(new.fullmatch, server.client.hkeys(key)))
-    assert re.search(r"m +unknown +180 \(split\) +0.955 \(lifetime\) +0.1 ", run("status"))
-    assert re.search(r"no verdict.* last risk alarm was at 2023", run("status", "m"))
-    assert "m: ok" in run("status", "--all")
-
-
 @pytest.mark.slow
 def test_history_tells_of_the_incident(run, server, fault):
     recorded = [fields for _, fields in server.client.xrange("cpstream:{m}:changes")]

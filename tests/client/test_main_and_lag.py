@@ -33,16 +33,6 @@ def test_what_is_left_out_is_the_main_thresholds(main, expected, server):
             assert client.threshold("m", **wanted) == calibrator.threshold(**wanted) == state.thresholds[target]
 
 
-def test_a_hash_of_version_0_2_has_a_main_threshold_and_no_lag(server):
-    with Client(server.url, max_lag=0) as client:
-        client.record("m", score=range(100))
-        Owner(server.url, **SETTINGS | {"alphas": [0.5]}).catch_up()
-        server.client.hdel("cpstream:{m}:current", "main", "threshold", "lag", "health")
-        state = client.state("m")
-        assert (state.lag, state.health) == (None, None)
-        assert client.threshold("m") == state.thresholds[state.main]
-
-
 def test_a_reader_is_told_how_far_behind_the_worker_is(server):
     began = int(time.time() - 250) * 1000
     pipeline = server.client.pipeline(transaction=False)

@@ -108,6 +108,6 @@ def test_drop_and_a_fresh_start_delete_the_list(server, client, cli):
     assert cli("drop", "m", "--yes", "--redis-url", server.url).exit_code == 0
     assert server.client.keys("cpstream:{m}:*") == []
 
-    server.client.hset(LIST, "eu", 1)  # as the `drop` of 0.2 leaves it
+    server.client.hset(LIST, "eu", 1)  # a list with no state behind it
     own(server)
     assert not server.client.exists(LIST)

@@ -1,7 +1,7 @@
 """What each release published and stored, and a calibrator's keys as they are today.
 
 `VERSION.json.gz` holds, for each history, its settings, its entries and some checkpoints. A checkpoint has the number
-of entries read, the public keys and the stored keys. Bytes are kept as Latin-1 text.
+of entries read, the public keys and the stored keys. Bytes are kept as Latin-1 text. The files never change.
 """
 
 import gzip
@@ -14,14 +14,13 @@ import redis
 from tests.compatibility.comparing import differences
 from tests.support.servers import until
 
-
-def file_of(version):
-    return Path(__file__).with_name(f"{version}.json.gz")
+VERSIONS = "0.1", "0.2"
 
 
 @cache
 def pins(version="0.1"):
-    return json.loads(gzip.decompress(file_of(version).read_bytes()))
+    file = Path(__file__).with_name(f"{version}.json.gz")
+    return json.loads(gzip.decompress(file.read_bytes()))
 
 
 def connect(server, db=0):
@@ -64,10 +63,6 @@ class Keyspace:
             keys.append(key)
         streams = {key: [fields for _, fields in self.client.xrange(self.base + key)] for key in self._streams}
         return dict(zip(keys, pipeline.execute(), strict=True)) | streams
-
-    def stored(self):
-        hashes = {key: self.client.hgetall(self.base + key) for key in ("state", "window", "pending")}
-        return {"hashes": hashes, "oldest_entry": self.client.xrange(self.stream, count=1)[0][0]}
 
     def restore(self, entries, checkpoint):
         """Put every key back as the release left it, but for each hash's `n`, which shows that it is written anew."""

@@ -6,8 +6,7 @@ from itertools import pairwise
 import pytest
 
 from tests.compatibility.comparing import CHANGE_TYPES
-from tests.compatibility.pins import Keyspace, connect, pins
-from tests.support.release import COMMITS
+from tests.compatibility.pins import VERSIONS, Keyspace, connect, pins
 from tests.support.servers import RedisServer, until
 from tests.support.workers import WorkerProcess
 
@@ -59,7 +58,7 @@ each_history_with_its_own_stream = pytest.mark.parametrize(
     ("running", "history"),
     [
         pytest.param(version, name, marks=pytest.mark.slow)
-        for version in COMMITS
+        for version in VERSIONS
         for name, pin in pins(version).items()
         if "stream" not in pin["settings"]
     ],
@@ -90,7 +89,7 @@ def test_what_the_release_stored_opens_and_carries_on(running, history):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", COMMITS)
+@pytest.mark.parametrize("version", VERSIONS)
 def test_someone_elses_stream_is_read_as_the_release_read_it(version, server, start_worker):
     pin, client = pins(version)["their-stream"], connect(server)
     stored = pin["checkpoints"][1]

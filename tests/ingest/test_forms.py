@@ -16,9 +16,7 @@ from cpstream import Calibrator, ConfigError
 from cpstream.config import CalibratorConfig
 from tests.ingest.test_known_cases import ERRORS, LABELS, SCORES, SECOND_CLASS, on, result
 from tests.ingest.ways import ALL, FILES, rows_of
-from tests.support.release import Release, ReleaseAbsent, python
-from tests.support.storing import Owner
-from tests.support.workers import Feed, toml
+from tests.support.workers import toml
 
 PAYLOADS = ["stream", *FILES, "Calibrator", "pandas"]
 BY_NAME = [{"no": error, "yes": 1 - error} for error in ERRORS]
@@ -253,25 +251,6 @@ def test_an_argument_wins_over_the_parts_in_a_frame():
     calibrator.record(pd.DataFrame([row]), group="x")
     calibrator.record(pd.DataFrame([row, row | {"a": np.nan, "b": np.nan}]))
     assert (calibrator.state("x").n, calibrator.state("1/2").n) == (2, 1)
-
-
-@pytest.mark.slow
-def test_the_released_client_records_beside_spread_fields(server, tmp_path):
-    try:
-        release = Release(tmp_path, "0.2")
-    except ReleaseAbsent as absent:
-        pytest.skip(str(absent))
-    names = {"id": ["place", "day"], "group": ["place", "tier"], "y_true": ["no", "yes"]}
-    owner = Owner(server.url, kind="score", label_timeout="1h", fields=names).catch_up()
-    program = f"""
-import cpstream
-client = cpstream.Client({server.url!r}, timeout=10)
-client.record("m", id="a/1", group="a/b", probs=[0.25, 0.75])
-client.record("m", {{"id": ["a/1"], "y_true": [1]}})
-"""
-    python("-c", program, env=release.env)
-    owner.catch_up()
-    assert Feed(server.client).hash("a/b")["n"] == "1"
 
 
 @pytest.mark.parametrize(

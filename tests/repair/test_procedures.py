@@ -91,30 +91,3 @@ def test_a_change_of_meaning(worker, reader, server, tmp_path):
     (tmp_path / "new.toml").write_text(settings)
     reader.follow(PAGE, "A change of meaning")
     until(lambda: [eta(server).get(field) for field in ("measure", "threshold", "n")] == ["squared", "3763600", "1000"])
-
-
-def test_an_upgrade_on_one_worker_and_its_undoing(
-    tuesday, reader, server, start_worker, release_0_2, command, tmp_path
-):
-    calibrators = dict.fromkeys(["eta", *"abcde"], ETA)
-    old = [start_worker(server.url, calibrators, env=release_0_2.env).ready() for _ in range(2)]
-    (tmp_path / "cpstream.toml").write_text(old[0].config.read_text())
-    until(lambda: eta(server).get("events") == "2093")
-    reader.follow(PAGE, "An upgrade on one worker")
-
-    new = start_worker(server.url, calibrators).ready()
-    until(lambda: [len(worker.owned()) for worker in (*old, new)] == [2, 2, 2])
-    until(lambda: reader.run("sh", "cpstream status").count(" unknown ") == 4)
-    for refused in (["rebuild", "eta", "--yes"], ["reset", "eta", "--group", "eu"]):
-        assert "0.2 or older, which would ignore" in command(*refused, exit_code=1)
-
-    new.stop()
-    until(lambda: [len(worker.owned()) for worker in old] == [3, 3])
-    assert eta(server)["events"] == "2093"
-    command("import", tmp_path / "before-upgrade.export", "--as", "a")
-    until(lambda: eta(server, "a").get("events") == "2093")
-
-    for worker in old:  # as the refusal advises
-        worker.stop()
-    new.start().ready()
-    until(lambda: command("rebuild", "eta", "--yes") and "change_at:rebuild" in eta(server))

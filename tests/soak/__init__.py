@@ -1,9 +1,8 @@
 """`python -m tests.soak`: calibrators with every feature, on a server, a Sentinel pair and a cluster, through faults.
 
-The three deployments run at once, each in its own process, so that their waits overlap. Each starts on released
-workers and is upgraded on the way, after which 0.2 comes and goes. The seed fixes the events and the faults, though not
-how they interleave with the workers. Hashes are sampled all along, and at the end each sample is compared with the
-oracle. One worker of each deployment is never ended, and its memory must level off.
+The three deployments run at once, each in its own process, so that their waits overlap. The seed fixes the events and
+the faults, though not how they interleave with the workers. Hashes are sampled all along, and at the end each sample is
+compared with the oracle. One worker of each deployment is never ended, and its memory must level off.
 """
 
 import multiprocessing

@@ -7,12 +7,9 @@ from typing import NamedTuple
 
 from tests.soak.traffic import serial_of
 from tests.support.engine import Engine, raw
-from tests.support.oracle import HEALTH_FIELDS, Oracle, differences
+from tests.support.oracle import Oracle, differences
 
 _READ = "return {redis.call('HGETALL', KEYS[1]), redis.call('ZRANGE', KEYS[2], 0, -1, 'WITHSCORES')}"
-_COUNTED_FROM_THE_UPGRADE = "judged_size", "risk_alarm", "risk_evidence", "budget_alarm", "budget_evidence"
-_COUNTED_FROM_THE_UPGRADE += HEALTH_FIELDS
-_NOT_IN_THE_RELEASE = "mean", "rejected:bad_json", "main", "threshold"
 _GROWTH = 0.45  # MiB in an eighth of a run, which at 1,000 faults is 11 KiB for each
 
 
@@ -63,18 +60,13 @@ def wrong_promotions(client, name, entries):
 
 
 class Checker:
-    """One calibrator's oracle. The comparisons of models, which that lacks, are those of an unbroken core.
+    """One calibrator's oracle. The comparisons of models, which that lacks, are those of an unbroken core."""
 
-    Version 0.1 may have taken its first entries, as many as `released`, and then 0.2 may have had spells with it.
-    """
-
-    def __init__(self, settings, released, skipped):
+    def __init__(self, settings, skipped):
         self._settings = settings
         self._oracle = Oracle(**settings)
         self._unbroken = Engine(**settings) if "max_models" in settings else None
-        self._released = released
         self._skipped = skipped
-        self._left_out = _COUNTED_FROM_THE_UPGRADE if released else ()
 
     def wrong_samples(self, entries, samples):
         """The `current` hash must be the oracle's at its own `last_id`.
@@ -131,11 +123,7 @@ class Checker:
 
     def _differences(self, sample, at_rest=False):
         expected = self._oracle.whole_hash(sample.group, bounds=at_rest, model=sample.model)
-        expected = {name: value for name, value in expected.items() if not name.startswith(self._left_out)}
         expected |= self._comparison(sample)
-        if not at_rest and self._released and "main" not in sample.fields:  # a released worker wrote it
-            for name in set(_NOT_IN_THE_RELEASE) - sample.fields.keys():
-                expected.pop(name, None)
         pooled = sample.model is None and sample.group is None
         wrong = differences(expected | ({"missed": 0} if pooled else {}), sample.fields)
         # Under load a group's hash may be behind its set, and readers refuse a set whose size isn't `n`.

@@ -128,10 +128,6 @@ def restored_from_an_export(run):
     run.replicate(name)
 
 
-def worker_of_0_2_comes_or_goes(run):
-    run.toggle_0_2()
-
-
 def _freeze(process, meanwhile):
     process.send_signal(signal.SIGSTOP)
     try:
@@ -145,7 +141,7 @@ _ANYWHERE = [
     *(worker_killed, worker_stopped, worker_frozen, connections_cut),
     *(scripts_flushed, redis_full, lease_deleted, key_deleted),
     *(promotion, file_rewritten, sighup, bad_file),
-    *(bad_data_undone, restored_from_an_export, worker_of_0_2_comes_or_goes),
+    *(bad_data_undone, restored_from_an_export),
 ]
 _ONLY = {
     "server": [redis_killed, redis_restarted, redis_paused, reply_lost],

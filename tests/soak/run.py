@@ -5,13 +5,12 @@ import signal
 import subprocess
 import tempfile
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 from tests.soak import checking, traffic
 from tests.soak.deployments import DEPLOYMENTS
-from tests.support.release import Release, ReleaseAbsent
 from tests.support.servers import RedisServer, until
 from tests.support.workers import CPSTREAM, WorkerProcess, toml
 
@@ -35,10 +34,8 @@ class Run:
         self._folder, self._program = Path(stack.enter_context(tempfile.TemporaryDirectory())), program
         self.redis = DEPLOYMENTS[deployment](self._start_server, stack)
 
-        # The release runs those whose names start with "old-" at first. The others wait in their streams.
-        shapes = {f"old-{name}": shape for name, shape in traffic.RELEASED.items()}
-        shapes |= traffic.RELEASED | traffic.NEW
-        self.keep_all = [name for name in shapes if not name.startswith("old-")][::2]
+        shapes = traffic.CALIBRATORS
+        self.keep_all = list(shapes)[::2]
         """These keep their whole stream, so they can be rebuilt from it."""
         self.calibrators = {
             name: settings | {"retain": 10**9 if name in self.keep_all else 200}
@@ -46,42 +43,25 @@ class Run:
         }
         self._events = {name: event for name, (_, event) in shapes.items()}
         self.sent, self.samples = {name: [] for name in shapes}, {name: [] for name in shapes}
-        self.workers, self._ever_started = [], []
-        self._sent_to_the_release = 0
+        self.workers = []
         self.skipped = {name: set() for name in shapes}
         """The stream IDs that rebuilds have left out."""
         self.sampled_after = dict.fromkeys(shapes, -1)
         """A hash whose last entry is no later than this one may still have skipped entries in it."""
-        self._of_0_2 = None
-        self._release_0_2 = None
 
     def start(self):
-        """Start released workers, and upgrade them one by one. False if the release can't be had."""
-        old = self._old_tables()
-        release = None
-        with suppress(ReleaseAbsent):
-            release = Release(self._folder / "release")
-            self._release_0_2 = Release(self._folder / "release 0.2", "0.2")
-        released = [self._start_worker(url, old, env=release.env) for url in self.redis.urls[:2]] if release else []
-        for worker in released:
-            self.traffic()
-            worker.ready()
+        """Start the workers one by one, under traffic."""
         for url in self.redis.urls:
-            self.workers.append(self._start_worker(url, self._tables()))
+            self.workers.append(self._start_worker(url))
             self.traffic()
             self.workers[-1].ready()
             self.traffic()
-            if released:
-                released.pop().stop(self.random.choice([signal.SIGTERM, signal.SIGKILL]))
-                self._sent_to_the_release = len(self.sent["old-scores"])
-        return bool(release)
 
     def traffic(self):
         """One burst, and then a sample of every calibrator while the workers are at it."""
         for name, sent in self.sent.items():
             serials = range(len(sent), len(sent) + _BURST)
-            may_be_new = not name.startswith("old-")
-            sent += [traffic.entry(self.random, self._events[name], serial, may_be_new) for serial in serials]
+            sent += [traffic.entry(self.random, self._events[name], serial) for serial in serials]
             until(lambda name=name: self._deliver(name))
         for name, settings in self.calibrators.items():
             model = self.random.choice([None, *traffic.MODELS[:3]]) if "max_models" in settings else None
@@ -114,20 +94,6 @@ class Run:
         if client.info("replication")["connected_slaves"]:
             until(lambda: client.pipeline(transaction=False).set("replicated", 1).wait(1, 1000).execute()[-1])
 
-    def toggle_0_2(self):
-        """Start a worker of 0.2 for the calibrators that it can run, or end the one that there is."""
-        if self._of_0_2:
-            self.end_0_2()
-        elif self._release_0_2:
-            self._of_0_2 = self._start_worker(self.redis.urls[-1], self._old_tables(), env=self._release_0_2.env)
-            self.traffic()
-            self._of_0_2.ready()
-
-    def end_0_2(self):
-        if self._of_0_2:
-            self._of_0_2.stop(self.random.choice([signal.SIGTERM, signal.SIGKILL]))
-            self._of_0_2 = None
-
     def settle(self):
         for name, sent in self.sent.items():
             last_id = sent[-1][0]
@@ -137,8 +103,7 @@ class Run:
 
     def wrong(self):
         for name, settings in self.calibrators.items():
-            released = self._sent_to_the_release if name.startswith("old-") else 0
-            checker = checking.Checker(settings, released, self.skipped[name])
+            checker = checking.Checker(settings, self.skipped[name])
             yield from ((name, *wrong) for wrong in checker.wrong_samples(self.sent[name], self.samples[name]))
             client = self.redis.node(name).client
             try:
@@ -147,7 +112,7 @@ class Run:
                 yield from ((name, "at rest", *wrong) for wrong in checker.wrong_at_rest(client, name))
             promotions = checking.wrong_promotions(client, name, self.sent[name])
             yield from ((name, *wrong) for wrong in promotions)
-        yield from (worker.log() for worker in self._ever_started if "Traceback" in worker.log())
+        yield from (worker.log() for worker in self.workers if "Traceback" in worker.log())
         yield from (f"a worker ended:\n{w.log()[-2000:]}" for w in self.workers if w.process.poll() is not None)
 
     def current(self, name):
@@ -171,9 +136,6 @@ class Run:
         """As the settings file has them: some by a pattern, so that workers have to find their streams."""
         return {name + "*" * (name in _BY_PATTERN): settings for name, settings in self.calibrators.items()}
 
-    def _old_tables(self):
-        return {name: settings for name, settings in self.calibrators.items() if name.startswith("old-")}
-
     def _deliver(self, name):
         """Add what the stream lacks, which after a failover includes entries that were added before."""
         client, key = self.redis.node(name).client, self.calibrators[name].get("stream", f"cpstream:{{{name}}}:events")
@@ -189,25 +151,22 @@ class Run:
         self._stack.callback(server.stop)
         return server.start()
 
-    def _start_worker(self, url, calibrators, env=None):
-        worker = WorkerProcess(self._folder, url, calibrators, lease=_LEASE, env=_AS_DEPLOYED | (env or {}))
+    def _start_worker(self, url):
+        worker = WorkerProcess(self._folder, url, self._tables(), lease=_LEASE, env=_AS_DEPLOYED)
         self._stack.callback(worker.stop, signal.SIGKILL)
-        self._ever_started.append(worker)
         return worker
 
 
 def run(program, deployment, faults, events, seed):
     with ExitStack() as stack:
         soak, kinds, memory = Run(stack, program, deployment, seed), Counter(), []
-        kinds["upgrade"] += soak.start()
+        soak.start()
         for place, fault in enumerate(faults, 1):
             soak.traffic()
             while sum(map(len, soak.sent.values())) < events * place / len(faults):
                 soak.traffic()
             fault(soak)
             kinds[fault.__name__] += 1
-            if place == len(faults):
-                soak.end_0_2()
             # Only now and then, so that faults hit workers that are at work, as well as each other's recoveries.
             if place % 3 == 0 or place == len(faults):
                 soak.traffic()

@@ -82,7 +82,7 @@ _SHIPPED = {"payload": "message", "fields": {"score": "result.score"}}
 _WEIGHTS = {"weight": ["", 0.5, 2, 4]}
 _HOLDOUT = {"cp_warm": [""] * 9 + [1]}
 
-RELEASED = {
+_PLAIN = {
     "scores": (_SCORE | {"methods": ["split", "crc", "hpd", "rcps"], "max_groups": 2, "p_values": True}, _ready),
     "ageing": ({"window": 60, "max_age": "6s", "budget": 0.5, "p_values": True}, _timed),
     "drifting": (_DRIFT | {"drift_groups": True}, _ready),
@@ -90,9 +90,7 @@ RELEASED = {
     "late": (_LATE | {"label_lag": 1, "max_pending": 6}, _apart(_regression)),
     "defaulted": (_LATE | {"label_lag": 3, "label_default": 0, "group_by": "y_true"}, _apart(_binary)),
 }
-"""Each name's settings and what makes its events. The release gives the same numbers for these."""
-
-NEW = {
+_WITH_SHORT_PERIODS = {
     "adaptive": (_LATE | {"methods": ["split", "aci", "pid", "auto"]}, _apart(_regression)),
     "lagged": (_SCORE | {"methods": ["aci", "pid", "auto"], "label_lag": 5}, _with(_ready, **_HOLDOUT)),
     "following": (_DRIFT | {"budget": 0.4}, _ready),
@@ -115,15 +113,18 @@ NEW = {
     "retried": (_SCORE | {"deduplicate": "3s"}, _retried),
     "compared": (_SCORE | {"max_models": 2}, _with(_ready, model=MODELS[:2])),
 }
-NEW = {name: (settings | {"period": "2s"}, event) for name, (settings, event) in NEW.items()}
+CALIBRATORS = _PLAIN | {
+    name: (settings | {"period": "2s"}, event) for name, (settings, event) in _WITH_SHORT_PERIODS.items()
+}
+"""Each name's settings, and what makes its events."""
 
 
-def entry(rng, event, serial, may_be_new):
+def entry(rng, event, serial):
     """The stream ID and the fields. IDs are in the future, so that the Redis clock never ages anything."""
     chance, fields = rng.random(), {"group": rng.choice(GROUPS)} | event(rng, serial)
     if chance < 0.0005:
         fields = {"reset": 1, "model": rng.choice(MODELS[:2])}
-    elif chance < 0.002 and may_be_new:
+    elif chance < 0.002:
         fields = {"cp_reset_group": rng.choice(GROUPS)}
     elif chance < 0.01:
         fields = rng.choice([{"junk": 1}, {"model": "v1"} | fields])

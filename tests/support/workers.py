@@ -40,6 +40,14 @@ def http_get(url):
         return error.code, error.read().decode()
 
 
+def python(*arguments, env=None, input=None):
+    """What this environment's Python prints when run with these arguments. It must succeed."""
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | (env or {}), input=input, capture_output=True, text=True)
+    assert done.returncode == 0, f"{command} exited with {done.returncode}\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
 class WorkerProcess:
     def __init__(self, directory, url, calibrators, *arguments, env=None, **worker):
         self.port = free_port()

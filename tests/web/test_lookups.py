@@ -177,10 +177,8 @@ def test_the_state_is_the_clients(query, deployment):
 
 def test_the_list(deployment):
     server, serve, client = deployment
-    Owner(server.url, "older", kind="score", alphas=[0.5]).catch_up()
-    server.client.hdel("cpstream:{older}:current", "main", "threshold", "lag", "health")  # as 0.2 publishes it
     server.client.hset("cpstream:{m}:current", "recent_risk", 0.125)
-    server.client.sadd("cpstream:calibrators", "m", "dead", "older", "unpublished")
+    server.client.sadd("cpstream:calibrators", "m", "dead", "unpublished")
     rows = {row.pop("name"): row for row in get(serve, "").json()["calibrators"]}
     assert rows["m"] == {
         "health": client.state("m").health,
@@ -191,7 +189,6 @@ def test_the_list(deployment):
         "age": pytest.approx(0, abs=300),
         "stale": False,
     }
-    assert [rows["older"][key] for key in ("health", "threshold", "alpha")] == [None, "Infinity", 0.5]
     assert rows["dead"]["stale"]
     assert "unpublished" not in rows
 

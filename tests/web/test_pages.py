@@ -225,17 +225,6 @@ def test_five_thousand_rows_of_which_two_are_damaged(server, site, browser):
     assert [http_get(f"{site}/calibrators/{name}")[0] for name in ("m7", "m8")] == [500, 500]
 
 
-def test_a_worker_of_0_2(server, site, show, browser):
-    send(server, "m", [{"score": score % 7, "group": "eu"} for score in range(200)], timeline=0)
-    new = re.compile(r"(main|threshold|lag|holdout|groups_unhealthy|groups_harmed|health.*|recent_.*)")
-    for key in server.client.keys("cpstream:{m}:current*"):
-        server.client.hdel(key, *filter(new.fullmatch, server.client.hkeys(key)))
-    server.client.delete("cpstream:{m}:groups")
-    assert "too old to give a health" in show(f"{site}/")
-    assert "m has no verdict" in show(f"{site}/calibrators/m")
-    assert table(browser, "#groups")[0][:2] == ["eu", "unknown"]
-
-
 def test_the_rights_that_the_manual_gives(server, start_serve):
     send(server, "m", [{"score": score % 7, "group": "eu"} for score in range(200)])
     manual = (ROOT / "docs/redis.md").read_text()

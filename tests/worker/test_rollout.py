@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import random
 import signal
 import subprocess
@@ -74,14 +73,7 @@ def id_parts(id_):
     return tuple(map(int, id_.split("-")))
 
 
-def test_a_released_client_reads_the_live_model_through_a_rollout_a_rollback_and_kills(
-    release,
-    server,
-    start_worker,
-    cli,
-    tmp_path,
-    rng,
-):
+def test_a_client_reads_the_live_model_through_a_rollout_a_rollback_and_kills(server, start_worker, cli, tmp_path, rng):
     client, service, output = server.client, Service(server.client), tmp_path / "read.jsonl"
 
     def reader_catches_up():
@@ -100,10 +92,10 @@ def test_a_released_client_reads_the_live_model_through_a_rollout_a_rollback_and
     service.warm("v1")
     worker = start_worker(server.url, {"m": SETTINGS}, lease="1s", publish_interval="20ms")
     until(lambda: [client.hget(f"{BASE}current:{group}", "events") for group in GROUPS] == ["20", "20"])
-    command, env = [sys.executable, "-c", READER, server.url], os.environ | release.env
+    command = [sys.executable, "-c", READER, server.url]
     with (
         open(output, "w") as file,
-        subprocess.Popen(command, env=env, stdout=file) as reader,
+        subprocess.Popen(command, stdout=file) as reader,
         ThreadPoolExecutor() as pool,
     ):
         serving = pool.submit(service.run)

@@ -6,7 +6,7 @@ from tests.soak.checking import leaks
 
 @pytest.mark.slow
 def test_a_short_soak_with_each_kind_of_fault(server_program):
-    summary, wrong, leaking = soak(server_program, events=20_000, faults=21, seed=1)
+    summary, wrong, leaking = soak(server_program, events=20_000, faults=20, seed=1)
     assert (wrong, leaking) == ([], []), summary
 
 
