@@ -1,7 +1,7 @@
 import pytest
 
-from tests.soak import soak
-from tests.soak.checking import leaks
+from soak import soak
+from soak.checking import leaks
 
 
 @pytest.mark.slow

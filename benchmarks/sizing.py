@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from tests.bench.harness import add_quickly, backlog, deployment, drain_seconds, medians
-from tests.bench.live import SHADOWED, paced, settle, shadowed
+from benchmarks.harness import add_quickly, backlog, deployment, drain_seconds, medians
+from benchmarks.live import SHADOWED, paced, settle, shadowed
 
 _RATES = (100, 1000, 10_000)
 _BACKLOG = 200_000

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from benchmarks.harness import verdict
 from cpstream import Calibrator, backtest
-from tests.bench.harness import verdict
 from tests.methods.simulation import real_streams
 from tests.support.risk import TOLERANCE, delays, events_between_false_alarms
 from tests.support.workers import ROOT

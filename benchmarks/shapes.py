@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.bench.harness import STREAM, backlog, baseline, deployment, drain_seconds, medians, verdict
+from benchmarks.harness import STREAM, backlog, baseline, deployment, drain_seconds, medians, verdict
 
 ENTRIES = 300_000
 _PACKED_ROWS = 1000

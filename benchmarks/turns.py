@@ -1,4 +1,4 @@
-"""Whether every turn is bounded: `python -m tests.bench.turns [SCALE [CASE...]]`.
+"""Whether every turn is bounded: `python -m benchmarks.turns [SCALE [CASE...]]`.
 
 Each case sets off a great deal of work in the calibrator `m` of a real worker. Meanwhile the light calibrator beside it
 is sent one event after another. The figures are the longest command in SLOWLOG, and the longest that one of those
@@ -16,10 +16,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-
-from tests.bench.harness import verdict
-from tests.support.proxy import Proxy
 from tests.support.release import Release, ReleaseAbsent
+
+from benchmarks.harness import verdict
+from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer, default_program, until
 from tests.support.workers import WorkerProcess, toml
 

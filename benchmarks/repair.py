@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-
-from tests.bench.harness import CURRENT, STREAM, add_quickly, deployment, verdict
 from tests.support.release import python
+
+from benchmarks.harness import CURRENT, STREAM, add_quickly, deployment, verdict
 from tests.support.servers import until
 from tests.support.workers import CPSTREAM
 

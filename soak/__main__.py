@@ -1,6 +1,6 @@
 import click
 
-from tests.soak import soak
+from soak import soak
 from tests.support.servers import default_program
 
 

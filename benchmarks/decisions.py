@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks.harness import medians, seconds
 from cpstream.stats import decision_threshold
-from tests.bench.harness import medians, seconds
 from tests.support.workers import ROOT
 
 _TRIALS = 300

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from tests.bench.harness import WORKER_ENV, cpu_seconds, deployment, seconds, side_by_side, stolen_seconds, verdict
+from benchmarks.harness import WORKER_ENV, cpu_seconds, deployment, seconds, side_by_side, stolen_seconds, verdict
 from tests.support.servers import until
 from tests.support.workers import Feed, WorkerProcess
 

@@ -1,4 +1,4 @@
-"""`python -m tests.bench.why` draws the picture of docs/why.md, from that page's own example."""
+"""`python -m benchmarks.why` draws the picture of docs/why.md, from that page's own example."""
 
 import re
 

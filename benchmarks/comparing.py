@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from benchmarks.harness import verdict
 from cpstream import Calibrator
-from tests.bench.harness import verdict
 from tests.support.workers import ROOT
 
 _EVENTS = 8000

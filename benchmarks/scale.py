@@ -5,8 +5,8 @@ import time
 
 import numpy as np
 
-from tests.bench.harness import STREAM, backlog, deployment
-from tests.bench.shapes import classified, losses
+from benchmarks.harness import STREAM, backlog, deployment
+from benchmarks.shapes import classified, losses
 from tests.support.servers import until
 
 

@@ -4,8 +4,8 @@ import math
 import signal
 import time
 
-from tests.soak.deployments import DEPLOYMENTS
-from tests.soak.traffic import MODELS
+from soak.deployments import DEPLOYMENTS
+from soak.traffic import MODELS
 from tests.support.histories import is_command
 from tests.support.servers import until
 

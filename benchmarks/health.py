@@ -6,9 +6,9 @@ from itertools import product
 
 import numpy as np
 
+from benchmarks.harness import CURRENT, STREAM, WORKER_ENV, add_quickly, deployment, side_by_side, verdict
 from cpstream import Calibrator
 from cpstream.events.decoded import Origin
-from tests.bench.harness import CURRENT, STREAM, WORKER_ENV, add_quickly, deployment, side_by_side, verdict
 from tests.methods.simulation import real_streams
 from tests.support.servers import until
 from tests.support.workers import ROOT

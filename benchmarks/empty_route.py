@@ -1,4 +1,4 @@
-"""`python -m tests.bench.empty_route PORT`: a Starlette route that does nothing, on the server that `serve` runs."""
+"""`python -m benchmarks.empty_route PORT`: a Starlette route that does nothing, on the server that `serve` runs."""
 
 import socket
 import sys

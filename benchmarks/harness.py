@@ -12,10 +12,10 @@ from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
+from tests.support.release import Release, python
 
 from cpstream.store.address import parse_address
 from cpstream.store.connection import Server, request
-from tests.support.release import Release, python
 from tests.support.servers import RedisServer, default_program
 from tests.support.workers import WorkerProcess
 
@@ -47,7 +47,7 @@ def deployment(calibrators, env=None, **worker_settings):
 
 def baseline(name, *arguments):
     """The figure of a function in `baselines`, from a process of its own."""
-    return float(python("-m", "tests.bench.baselines", name, *arguments))
+    return float(python("-m", "benchmarks.baselines", name, *arguments))
 
 
 def backlog(server, worker, entries, stream=STREAM):

@@ -3,7 +3,7 @@
 Each trial splits the 4,952 images at random, into 1,000 to calibrate and the rest to test. An image's loss is its
 false-negative rate, and a trial fails if the mean test loss exceeds α.
 
-`python -m tests.bench.coco TRIALS` runs another number of trials than the paper's 10,000.
+`python -m benchmarks.coco TRIALS` runs another number of trials than the paper's 10,000.
 """
 
 import json

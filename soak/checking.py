@@ -5,7 +5,7 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from tests.soak.traffic import serial_of
+from soak.traffic import serial_of
 from tests.support.engine import Engine, raw
 from tests.support.oracle import Oracle, differences
 

@@ -1,4 +1,4 @@
-"""`python -m tests.bench.screenshot` takes the README's screenshot: the page of the demo's drifting model."""
+"""`python -m benchmarks.screenshot` takes the README's screenshot: the page of the demo's drifting model."""
 
 import io
 import re

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.bench.harness import (
+from benchmarks.harness import (
     STREAM,
     WORKER_ENV,
     backlog,

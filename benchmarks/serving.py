@@ -9,9 +9,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from benchmarks.harness import cpu_seconds, deployment, medians, verdict
 from cpstream.web.bodies import MAX_BRACKETS, MAX_EVENTS, MAX_FIELDS
 from cpstream.web.writing import MAX_BODY_BYTES
-from tests.bench.harness import cpu_seconds, deployment, medians, verdict
 from tests.support.api import BEARER, token_option
 from tests.support.servers import free_port, until
 from tests.support.serving import ServeProcess
@@ -43,7 +43,7 @@ def _served():
 
 def _rate(runs):
     port = free_port()
-    empty = subprocess.Popen([sys.executable, "-m", "tests.bench.empty_route", str(port)])
+    empty = subprocess.Popen([sys.executable, "-m", "benchmarks.empty_route", str(port)])
     try:
         with _served() as (_, serve):
             until(lambda: http_get(f"http://127.0.0.1:{port}/"))

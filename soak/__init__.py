@@ -1,4 +1,4 @@
-"""`python -m tests.soak`: calibrators with every feature, on a server, a Sentinel pair and a cluster, through faults.
+"""`python -m soak`: calibrators with every feature, on a server, a Sentinel pair and a cluster, through faults.
 
 The three deployments run at once, each in its own process, so that their waits overlap. The seed fixes the events and
 the faults, though not how they interleave with the workers. Hashes are sampled all along, and at the end each sample is
@@ -10,10 +10,10 @@ import random
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from tests.soak import faults as all_faults
-from tests.soak.checking import by_eighth, leaks
-from tests.soak.deployments import DEPLOYMENTS
-from tests.soak.run import run
+from soak import faults as all_faults
+from soak.checking import by_eighth, leaks
+from soak.deployments import DEPLOYMENTS
+from soak.run import run
 
 
 def soak(program, events, faults, seed):

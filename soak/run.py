@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.soak import checking, traffic
-from tests.soak.deployments import DEPLOYMENTS
+from soak import checking, traffic
+from soak.deployments import DEPLOYMENTS
 from tests.support.servers import RedisServer, until
 from tests.support.workers import CPSTREAM, WorkerProcess, toml
 

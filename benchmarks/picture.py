@@ -1,4 +1,4 @@
-"""`python -m tests.bench.picture` draws the README's picture: `replay --plot` on the demo's drifting model."""
+"""`python -m benchmarks.picture` draws the README's picture: `replay --plot` on the demo's drifting model."""
 
 import subprocess
 import tempfile

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy import integrate, optimize, special
 
+from benchmarks.harness import verdict
 from cpstream import Calibrator
-from tests.bench.harness import verdict
 from tests.support import drift as simulate
 from tests.support.electricity import records
 from tests.support.workers import ROOT

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
+from benchmarks.harness import CURRENT, baseline, deployment, medians, seconds, verdict
 from cpstream import Calibrator, Client
 from cpstream.stats import lplus_bound
-from tests.bench.harness import CURRENT, baseline, deployment, medians, seconds, verdict
 from tests.support.engine import Engine, raw
 from tests.support.workers import Feed
 

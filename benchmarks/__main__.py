@@ -1,8 +1,8 @@
-"""`python -m tests.bench [NAME[:ROW,...]...]`. Each figure stands beside its baseline from the same run."""
+"""`python -m benchmarks [NAME[:ROW,...]...]`. Each figure stands beside its baseline from the same run."""
 
 import click
 
-from tests.bench import (
+from benchmarks import (
     adaptive,
     alarms,
     approval,

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tests.bench.harness import baseline, medians, seconds
+from benchmarks.harness import baseline, medians, seconds
 from tests.support.servers import RedisServer, default_program
 from tests.support.serving import ServeProcess
 from tests.support.storing import send

@@ -7,7 +7,7 @@ from itertools import count, islice
 
 import numpy as np
 
-from tests.bench.harness import (
+from benchmarks.harness import (
     CURRENT,
     STREAM,
     add_quickly,
@@ -17,7 +17,7 @@ from tests.bench.harness import (
     side_by_side,
     verdict,
 )
-from tests.bench.shapes import classified, losses
+from benchmarks.shapes import classified, losses
 from tests.support.servers import until
 
 SHADOWED = {"kind": "score", "methods": ["split", "auto"], "max_models": 2, "label_timeout": "1h"}
