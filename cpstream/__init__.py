@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from cpstream import _compiled
 from cpstream.client.clients import AsyncClient, Client
-from cpstream.client.state import Lookup, State
+from cpstream.client.lookups import Lookup
+from cpstream.client.state import State
 from cpstream.errors import ConfigError, CpstreamError, NotFound, OutcomeUnknown, Unavailable
 
 if _compiled.WHY_INTERPRETED:  # the client imports nothing that is compiled, so this is in time

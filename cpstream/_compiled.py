@@ -14,6 +14,7 @@ PACKAGE = Path(__file__).parent
 CHECKSUM_FILE = "_compiled.crc"
 
 _PATTERNS = (
+    "codec.py",
     "containers/[a-z]*.py",
     "core/[a-z]*.py",
     "engines/[a-z]*.py",
@@ -33,7 +34,6 @@ _PATTERNS = (
     "monitors/[a-z]*.py",
     "offline/feeder.py",
     "offline/frames.py",
-    "offline/judgements.py",
     "offline/tally.py",
     "store/commits.py",
     "store/operations.py",
@@ -41,7 +41,7 @@ _PATTERNS = (
     "store/records.py",
     "worker/batch.py",
 )
-_LEFT_OUT = ("core/copying.py", "engines/sorted_steps.py", "monitors/recent.py")  # whose time goes to NumPy and SciPy
+_LEFT_OUT = ("engines/sorted_steps.py", "monitors/recent.py")  # whose time goes to NumPy and SciPy
 
 
 def sources() -> list[Path]:

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from cpstream import ConfigError
 from cpstream.config import CalibratorConfig, Config, WorkerConfig, load_config
-from cpstream.config.parts import core_settings
 from cpstream.kinds import KINDS
 from tests.support.workers import ROOT
 
@@ -25,7 +24,7 @@ def load(tmp_path):
 
 def test_with_no_file_there_is_one_calibrator_of_losses():
     [(name, config)] = load_config(None).calibrators.items()
-    assert (name, config.kind, config.window, core_settings(config).groups.most) == ("default", "loss", 1000, 1000)
+    assert (name, config.kind, config.window, config.most_groups) == ("default", "loss", 1000, 1000)
     assert config.targets.keys == ["split:0.1", "crc:0.1", "hpd:0.1"]
 
 
@@ -33,7 +32,7 @@ def test_spellings(load):
     text = '\ufeff[calibrators.a]\nwindow = 1e6\nalphas = [0.10, 5e-2]\nmax_age = "1.5h"\nretain_bytes = "1MiB"'
     text += "\r\nmax_pending_bytes = 2e6"
     config = load(text).calibrators["a"]
-    assert (config.window, config.max_age, config.retain_bytes, core_settings(config).groups.most) == (
+    assert (config.window, config.max_age, config.retain_bytes, config.most_groups) == (
         10**6,
         5400,
         2**20,

@@ -12,6 +12,7 @@ import click
 from cpstream import stats
 from cpstream._arrays import Floats
 from cpstream.cli.options import (
+    FileOptions,
     Redis,
     calibrator_option,
     config_option,
@@ -21,11 +22,11 @@ from cpstream.cli.options import (
     option,
     redis_options,
 )
-from cpstream.cli.reading import feed, new_feeder, open_file
+from cpstream.cli.reading import feed, open_file
 from cpstream.cli.settings import chosen_settings, guessed_settings
 from cpstream.config import CalibratorConfig
 from cpstream.errors import CpstreamError, NotFound
-from cpstream.schema.naming import FieldMap
+from cpstream.offline.feeder import Feeder
 from cpstream.schema.spelling import name_problem
 from cpstream.schema.wording import moment
 from cpstream.store import peeking, published
@@ -57,16 +58,13 @@ def audit(
     as_json: bool,
     config_path: Path | None,
     calibrator: str | None,
-    encoding: str,
-    date_order: str | None,
-    no_quoting: bool,
-    fields: FieldMap,
+    reading: FileOptions,
     redis: Redis,
 ) -> None:
     """Test whether a calibrator's window, or a file, looks exchangeable. It takes the latest 20,000 values."""
     if source == "-" or os.path.isfile(source):
         given = chosen_settings(config_path, calibrator) if config_path else None
-        config, values, times = _from_file(source, given, group, encoding, date_order, no_quoting, fields)
+        config, values, times = _from_file(source, given, group, reading)
     elif name_problem(source) or source.lower().endswith((".csv", ".tsv", ".jsonl", ".json", ".parquet", ".gz")):
         raise click.BadParameter(f"{source!r} is neither a file nor a calibrator's name")
     else:
@@ -113,18 +111,12 @@ def _coverage(alpha: Decimal, n: int, result: stats.Audit) -> tuple[float, float
 
 
 def _from_file(
-    path: str,
-    given: CalibratorConfig | None,
-    group: str | None,
-    encoding: str,
-    date_order: str | None,
-    no_quoting: bool,
-    fields: FieldMap,
+    path: str, given: CalibratorConfig | None, group: str | None, reading: FileOptions
 ) -> tuple[CalibratorConfig, Floats, Floats]:
     """The settings, and the values and times of the window that the file leaves."""
-    with open_file(path, given, fields, encoding, date_order, no_quoting) as lines:
+    with open_file(path, given, reading) as lines:
         config = given or guessed_settings(lines.columns, _MOST)
-        feeder = new_feeder(config)
+        feeder = Feeder(config)
         for _ in feed(feeder, lines):
             pass
     window = feeder.core.models.live.window(group)

@@ -7,6 +7,7 @@ import click
 
 from cpstream.cli.options import Redis, json_option, redis_options
 from cpstream.client.explanation import comparison
+from cpstream.client.state import View
 from cpstream.errors import CpstreamError
 from cpstream.schema.wording import printable
 from cpstream.store import published
@@ -34,15 +35,12 @@ def compare(name: str, model: str, as_json: bool, redis: Redis) -> None:
         raise CpstreamError(f"{model!r} is the live model of {name}; name another to compare with it")
     if hashes.heartbeat_age > published.STALE_AFTER:
         raise CpstreamError(f"no worker has kept {name} current for {hashes.heartbeat_age:.0f} s")
-    if "health" not in fields:
-        raise CpstreamError(f"the owner of {name} is of version 0.2, which compares no models")
-
     fields = {"verdict": "undecided", "compared": "0"} | fields  # its hash may still be that of a live model
     if as_json:
         own = {field: text for field, text in fields.items() if field.startswith(("verdict", "difference", "compared"))}
         click.echo(json.dumps(own | {"model": model, "live": live}, sort_keys=True))
     else:
-        for line in (comparison(fields, live), *_figures(fields, live)):
+        for line in (comparison(View.parse(name, fields), live), *_figures(fields, live)):
             click.echo(printable(line))
     raise click.exceptions.Exit(_EXIT_CODES[fields["verdict"]])
 

@@ -15,12 +15,14 @@ import numpy as np
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from cpstream import AsyncClient, Client, OutcomeUnknown, Unavailable
+from cpstream import Client, OutcomeUnknown, Unavailable
 from cpstream.cli import models, view
 from cpstream.cli.history import describe
 from cpstream.cli.options import Redis, host_and_port, option, prefix_option, redis_options, warn
 from cpstream.cli.run import log_to_stderr, stop_on_signals
 from cpstream.cli.serve import has_web_extra
+from cpstream.client import reports
+from cpstream.client.cache import Cache
 from cpstream.client.explanation import comparison
 from cpstream.config import Config
 from cpstream.export.collector import StatusCollector
@@ -28,7 +30,6 @@ from cpstream.export.http import listening_on, serving
 from cpstream.store import history
 from cpstream.store.address import DEFAULT_URL
 from cpstream.store.embedded import embedded_server
-from cpstream.views.reading import report
 from cpstream.worker import Worker
 
 _TICK = 0.25
@@ -99,9 +100,9 @@ def _pages(redis: Redis) -> Iterator[str]:
     from cpstream.web.server import HttpServer
     from cpstream.web.service import Service
 
-    client = AsyncClient(redis.url or DEFAULT_URL, prefix=redis.prefix)
+    service = Service(Cache(redis.address, redis.prefix))
     with listening_on("127.0.0.1", 0) as listening, ThreadPoolExecutor(1) as thread:
-        server = HttpServer(build_app(Service(client, redis.server, redis.prefix)), listening)
+        server = HttpServer(build_app(service), listening)
         running = thread.submit(server.run)
         try:
             yield f"http://127.0.0.1:{listening.getsockname()[1]}/"
@@ -112,13 +113,12 @@ def _pages(redis: Redis) -> Iterator[str]:
 
 def _screen(redis: Redis) -> Iterator[RenderableType]:
     """What `status` shows, then any verdict on a model, and then the news from `history`."""
-    calibrators = report(redis.server, redis.prefix)
+    calibrators = reports.in_detail(redis.server, redis.prefix)
     if calibrators:
         yield view.calibrators(calibrators)
-    for name, current in calibrators.items():
-        for model, fields in current.get("by_model", {}).items():
-            if model != current["model"] and "verdict" in fields:
-                yield f"{name}: {comparison(fields, current['model'])}"
+    for name, report in calibrators.items():
+        for model in report.challengers:
+            yield f"{name}: {comparison(model, report.current.model)}"
     for name in (models.DRIFTS, models.ROLLS_OUT):
         for change in history.read(redis.server, redis.keys(name)):
             if change["type"] in ("incident", "recovery", "promotion"):

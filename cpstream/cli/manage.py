@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from cpstream.cli.options import Redis, config_option, model_name, option, redis_options, warn
+from cpstream.cli.options import Redis, config_option, model_name, option, redis_options
 from cpstream.cli.settings import destination
 from cpstream.errors import NotFound
 from cpstream.schema.wording import printable
-from cpstream.store import published, rebuilds, roster
+from cpstream.store import published
 from cpstream.store.connection import Server
 from cpstream.store.keys import Keys
 
@@ -45,7 +45,6 @@ def reset(name: str, model: str | None, group: str | None, yes: bool, config_pat
 
 
 def _check_group(server: Server, keys: Keys, group: str, model: str | None) -> None:
-    roster.refuse_old_workers(server, keys, "the reset of a group")
     hashes = published.read(server, keys, [group], model)
     if hashes.pooled is None:
         raise published.no_such_model(keys.name, hashes.current, model or "")
@@ -63,8 +62,6 @@ def drop(name: str, keep_events: bool, yes: bool, redis: Redis) -> None:
     keys = redis.keys(name)
     if not published.exists(redis.server, keys):
         raise published.unknown(redis.server, keys)
-    if rebuilds.has_skipped(redis.server, keys):
-        warn("Warning: what rebuilds have skipped is forgotten, so it counts again if the stream is read again.")
     if not yes:
         also = "" if keep_events else ", and its own stream with any unread entries"
         click.confirm(f"Delete the windows, counters and hashes of {name}{also}?", abort=True)

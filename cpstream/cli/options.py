@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -149,8 +149,23 @@ def _fields(context: click.Context, parameter: click.Parameter, pairs: tuple[str
     return fields
 
 
+class FileOptions(NamedTuple):
+    """How to read a file."""
+
+    fields: FieldMap
+    encoding: str = "utf-8-sig"
+    date_order: str | None = None
+    no_quoting: bool = False
+
+
 def file_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives the command `encoding`, `date_order`, `no_quoting` and `fields`, which overrides the settings' by name."""
+    """Gives the command one argument, `reading`."""
+
+    @functools.wraps(command)
+    def wrapped(**others: Any) -> Any:
+        reading = FileOptions(*map(others.pop, FileOptions._fields))
+        return command(reading=reading, **others)
+
     fields = option(
         "--field",
         "fields",
@@ -162,7 +177,7 @@ def file_options(command: Callable[..., Any]) -> Callable[..., Any]:
     encoding = option("--encoding", default="utf-8", callback=_encoding, help="The file's text encoding.")
     order = option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read dates such as 03/04/2026.")
     quoting = option("--no-quoting", is_flag=True, help="Quotes in the file are plain text, as in most TSV files.")
-    return fields(encoding(order(quoting(command))))
+    return fields(encoding(order(quoting(wrapped))))
 
 
 prefix_option = option("--prefix", default=DEFAULT_PREFIX, help="The first part of every key.")

@@ -7,7 +7,8 @@ import click
 
 from cpstream.cli.options import Redis, model_name, option, redis_options, warn
 from cpstream.client.explanation import comparison
-from cpstream.errors import ConfigError, CpstreamError
+from cpstream.client.state import View
+from cpstream.errors import ConfigError, CpstreamError, Unavailable
 from cpstream.schema.wording import first_few, printable
 from cpstream.store import peeking, published
 from cpstream.store.connection import Refused, Server
@@ -35,13 +36,13 @@ def promote(name: str, model: str | None, force: bool, redis: Redis) -> None:
         raise ConfigError(f"{name} keeps one model at a time: set max_models above 1, or use `cpstream reset`")
     if not force:
         _await_readiness(server, keys, model)
-        with suppress(Refused):  # a user may lack the right to SCAN
+        with suppress(Unavailable):  # a user may lack the right to read the groups
             _warn_of_cold_groups(server, keys, model)
     before = published.intake(server, keys).model
     with suppress(Refused):  # with --force, a user needs no right to read the model's hash
         fields = published.model_hashes(server, keys, [model]).get(model, {})
         if fields.get("verdict") == "worse":
-            warn(f"Warning: {comparison(fields, before)}")
+            warn(f"Warning: {comparison(View.parse(name, fields), before)}")
     [id_] = published.append(server, keys, [[intake.naming.name_for("cp_promote"), model]])
     if not before:
         warn("Warning: the model that was live has no name, so it can't be promoted back.")
@@ -68,7 +69,7 @@ def _await_readiness(server: Server, keys: Keys, model: str) -> None:
 
 
 def _warn_of_cold_groups(server: Server, keys: Keys, model: str) -> None:
-    groups = published.live_groups(server, keys)
+    groups = published.group_names(server, keys)
     of_live = published.read(server, keys, groups).groups
     of_model = published.read(server, keys, groups, model).groups
     ready = [group for group, fields in of_live.items() if fields["status"] == "ok"]

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
-from cpstream.cli.options import warn
+from cpstream.cli.options import FileOptions, warn
 from cpstream.config import CalibratorConfig
-from cpstream.config.parts import core_settings, decoder_settings
 from cpstream.files import Line, Rows, open_rows
-from cpstream.offline.feeder import Feeder, RowOrProblem, retimed_warning
+from cpstream.offline.feeder import Fed, Feeder, RowOrProblem, retimed_warning
 from cpstream.schema.events import EVENT_FIELDS, Problem, Reason
-from cpstream.schema.naming import FieldMap
+from cpstream.schema.naming import Naming
 
 BATCH_ROWS = 4096
 _SHOWN = 100
@@ -29,43 +28,19 @@ class Problems:
             warn("Further rows that can't be used are only counted.")
 
 
-def open_file(
-    path: str,
-    config: CalibratorConfig | None,
-    fields: FieldMap,
-    encoding: str,
-    date_order: str | None,
-    no_quoting: bool = False,
-) -> AbstractContextManager[Rows]:
-    """`fields` override the settings' names."""
-    payload = None
-    classes = None
-    if config:
-        fields = {**config.fields, **fields}
-        payload = config.payload
-        classes = config.naming.classes
+def open_file(path: str, config: CalibratorConfig | None, options: FileOptions) -> AbstractContextManager[Rows]:
+    """The options' `fields` override the settings' names."""
+    fields = {**(config.fields if config else {}), **options.fields}
     names = {ours: theirs for ours, theirs in fields.items() if ours in EVENT_FIELDS}
-    return open_rows(
-        path,
-        fields=names,
-        payload=payload,
-        encoding=encoding,
-        date_order=date_order,
-        warn=warn,
-        classes=classes or (),
-        quoting=not no_quoting,
-    )
+    naming = Naming(names, config.payload if config else None, classes=config.class_names if config else ())
+    return open_rows(path, naming, options.encoding, options.date_order, not options.no_quoting, warn)
 
 
 def row_of(line: Line) -> RowOrProblem:
     return Problem(Reason.NO_VALUE, line.problem) if line.problem else dict(line.fields)
 
 
-def new_feeder(config: CalibratorConfig) -> Feeder:
-    return Feeder(core_settings(config), decoder_settings(config))
-
-
-def feed(feeder: Feeder, rows: Rows, size: int = BATCH_ROWS) -> Iterator[list[Line]]:
+def feed(feeder: Feeder, rows: Rows, size: int = BATCH_ROWS) -> Iterator[tuple[list[Line], Fed]]:
     """Give a file to a calibrator, yielding each batch once it has been taken."""
     problems = Problems()
     retimed = 0
@@ -76,7 +51,7 @@ def feed(feeder: Feeder, rows: Rows, size: int = BATCH_ROWS) -> Iterator[list[Li
         for index, problem in fed.rejections:
             problems.add(lines[index].number, problem.detail)
         retimed += fed.retimed
-        yield lines
+        yield lines, fed
     if problems.count:
         warn(f"Rows that can't be used: {problems.count}.")
     if retimed:

@@ -12,13 +12,15 @@ from cpstream.cli.options import Redis, option, redis_options, seconds_of
 from cpstream.config import CalibratorConfig, load_config
 from cpstream.core.core import Core
 from cpstream.errors import ConfigError, CpstreamError
-from cpstream.schema.spelling import IdRange, StreamId, parse_id, spell_id, spell_range
+from cpstream.schema.spelling import StreamId, parse_id, spell_id
 from cpstream.schema.wording import counted, moment, number, printable
-from cpstream.store import peeking, rebuilds, roster
+from cpstream.store import peeking, published, rebuilds, roster
 from cpstream.store.connection import Server
 from cpstream.store.keys import Keys
+from cpstream.store.pausing import holding
+from cpstream.store.rebuilds import Skip
 from cpstream.store.stream import stream_info
-from cpstream.worker.preview import Preview, count_waiting, preview, windows_by_name
+from cpstream.worker.rebuild import Built, build, count_rejected, windows_by_name
 
 _GROUPS_SHOWN = 10
 _PATIENCE = 3.0  # seconds for a worker to put a new file in force
@@ -31,6 +33,7 @@ _NO_WINDOW = (math.inf, 0)
 @option(
     "--skip", "ranges", metavar="FROM..TO", multiple=True, help="Stream IDs or times to leave out. May be repeated."
 )
+@option("--skip-labels", metavar="FROM..TO", multiple=True, help="The same, but only the late labels among them.")
 # It reads no variable, since a deployment's CPSTREAM_CONFIG would set it by accident.
 @click.option("--config", "config_path", type=click.Path(path_type=Path), help="Settings that a reload would refuse.")
 # Nor does this, since it must be given for the loss that is at hand.
@@ -39,29 +42,42 @@ _NO_WINDOW = (math.inf, 0)
 @option("--yes", is_flag=True, help="Don't ask.")
 @redis_options
 def rebuild(
-    name: str, ranges: tuple[str, ...], config_path: Path | None, dry_run: bool, force: bool, yes: bool, redis: Redis
+    name: str,
+    ranges: tuple[str, ...],
+    skip_labels: tuple[str, ...],
+    config_path: Path | None,
+    dry_run: bool,
+    force: bool,
+    yes: bool,
+    redis: Redis,
 ) -> None:
-    """Have the owner work the state out again, from the entries that the stream still holds."""
+    """Work the state out again, from the entries that the stream still holds."""
     keys = redis.keys(name)
     server = redis.server
     old = peeking.stored_settings_or_fail(server, keys)
     new = _new_settings(config_path, name, old) if config_path else old
-    skip = [_id_range(text, server, new.stream or keys.events) for text in ranges]
-    roster.refuse_old_workers(server, keys, "a rebuild")
+    stream = new.stream or keys.events
+    skip = [Skip(*_id_range(text, server, stream)) for text in ranges]
+    skip += [Skip(*_id_range(text, server, stream), only_labels=True) for text in skip_labels]
 
-    outlook = preview(server, keys, old, new, skip)
-    click.echo("\n".join(map(printable, _lines(outlook, skip))))
-    if dry_run:
-        return
-    _check_harm(outlook, force)
-    if not yes:
-        click.confirm(f"Rebuild {name}?", abort=True)
-        outlook = preview(server, keys, old, new, skip)  # the stream has been trimmed meanwhile
-        _check_harm(outlook, force)
+    with holding(server, keys.keep):
+        basis = _basis(server, keys)
+        built = build(server, keys, old, new, skip)
+        click.echo("\n".join(map(printable, _lines(built, skip))))
+        if dry_run:
+            return
+        harms = list(_harms(built))
+        if harms and not force:
+            raise CpstreamError(f"the rebuild would {', and '.join(harms)}, so it needs --force. Nothing was changed")
+        if not yes:
+            click.confirm(f"Rebuild {name}?", abort=True)
+        if _basis(server, keys) != basis:
+            raise CpstreamError(f"{name} has had new settings or another rebuild meanwhile. Nothing was changed")
+        asked_at = rebuilds.stage(server, keys, built.asked, built.after, built.position)
+    del built  # which the owner is about to hold too
 
-    asked = rebuilds.ask(server, keys, old, new, skip, outlook.is_lossy)
     click.echo("It has been asked for, and goes ahead even if you stop this command.")
-    if _is_carried_out(server, keys, asked, new.revision):
+    if _is_carried_out(server, keys, asked_at, new.revision):
         click.echo(f"Rebuilt {name}.")
     else:
         worker = "takes it" if new == old else f"has the settings of {config_path}, if that is within an hour"
@@ -78,7 +94,7 @@ def _new_settings(path: Path, name: str, old: CalibratorConfig) -> CalibratorCon
     return new
 
 
-def _id_range(text: str, server: Server, stream: str) -> IdRange:
+def _id_range(text: str, server: Server, stream: str) -> tuple[StreamId, StreamId]:
     """It ends at the stream's last entry at the latest, so that it never takes in one that is still to come."""
     ends = [end.strip() for end in text.split("..")]
     if len(ends) != 2:
@@ -104,49 +120,50 @@ def _stream_id(text: str, now: float, sequence: int) -> StreamId:
     return max(round(seconds_of(text, now) * 1000), 0), sequence
 
 
-def _check_harm(outlook: Preview, force: bool) -> None:
-    harms = list(_harms(outlook))
-    if harms and not force:
-        raise CpstreamError(f"the rebuild would {', and '.join(harms)}, so it needs --force. Nothing was changed")
+def _basis(server: Server, keys: Keys) -> tuple[CalibratorConfig | None, set[Skip]]:
+    """What a rebuild goes by, apart from the stream. Carrying out one that waits doesn't change it."""
+    waiting = rebuilds.waiting(server, keys)
+    return peeking.settings(server, keys), set(rebuilds.skipped(server, keys).after(waiting).ranges)
 
 
-def _harms(outlook: Preview) -> Iterator[str]:
+def _harms(built: Built) -> Iterator[str]:
     """What the rebuild would do that nobody has asked for."""
-    if outlook.lost_observations:
-        yield f"lose {counted(outlook.lost_observations, 'observation')}"
-    if outlook.lost_halves:
-        yield f"lose {outlook.lost_halves:,} of the waiting halves"
-    if outlook.not_rescored:
-        yield f"keep the old meaning of {counted(outlook.not_rescored, 'event')} with no prediction to score again"
-    was_live = outlook.before.models.live.name
-    live = outlook.after.models.live.name
+    if built.lost_observations:
+        yield f"lose {counted(built.lost_observations, 'observation')}"
+    if built.lost_halves:
+        yield f"lose {built.lost_halves:,} of the waiting halves"
+    if built.asked.rescores and built.survey.ready:
+        yield f"keep the old meaning of {counted(built.survey.ready, 'event')} with no prediction to score again"
+    was_live = built.before.models.live.name
+    live = built.after.models.live.name
     if live != was_live:
         yield f"make the model {live!r} live instead of {was_live!r}"
 
 
-def _is_carried_out(server: Server, keys: Keys, asked: str, revision: int) -> bool:
+def _is_carried_out(server: Server, keys: Keys, asked_at: float, revision: int) -> bool:
     """It waits for as long as some worker could do it."""
     hope_at = time.monotonic()
-    while rebuilds.is_waiting(server, keys, asked):
+    while rebuilds.waiting(server, keys):
         if any(notice.wants[keys.name] >= revision for notice in roster.wanting(server, keys).values()):
             hope_at = time.monotonic()
         if time.monotonic() > hope_at + _PATIENCE:
             return False
         time.sleep(0.1)
+    if float(published.hash_or_nothing(server, keys.current()).get("change_at:rebuild", 0)) < asked_at:
+        raise CpstreamError("the rebuild lapsed before a worker took it, and the old state stands: try again")
     return True
 
 
-def _lines(outlook: Preview, skip: list[IdRange]) -> Iterator[str]:
-    for ids in skip:
-        yield f"Skip {spell_range(ids)}, from {moment(ids[0][0] / 1000)} to {moment(ids[1][0] / 1000)}."
+def _lines(built: Built, skip: list[Skip]) -> Iterator[str]:
+    for one in skip:
+        yield f"Skip {one}, from {moment(one.first[0] / 1000)} to {moment(one.last[0] / 1000)}."
     if skip:
-        yield f"That leaves out {counted(outlook.survey.skipped, 'event')}."
-    if outlook.survey.defaulted:
-        yield f"{counted(outlook.survey.defaulted, 'prediction')} would get label_default for a skipped label."
-    if outlook.newly_rejected:
-        yield f"The new settings reject {counted(outlook.newly_rejected, 'event')} that the old ones took."
-
-    held = outlook.held
+        yield f"That leaves out {counted(built.survey.skipped, 'event')}."
+    if built.survey.count_defaulted():
+        yield f"{counted(built.survey.count_defaulted(), 'prediction')} would get label_default for a skipped label."
+    if built.asked.settings is not None and count_rejected(built.after):
+        yield f"The new settings reject {counted(count_rejected(built.after), 'event')}."
+    held = built.held
     if held.is_whole:
         yield "The stream holds every entry."
     elif held.first_id is None:
@@ -154,10 +171,12 @@ def _lines(outlook: Preview, skip: list[IdRange]) -> Iterator[str]:
     else:
         yield f"The stream no longer holds what came before {_spelled(held.first_id)}."
         yield "So the counters, health and the adaptive methods start again there."
+    if built.forgotten_ids:
+        yield f"It forgets {counted(built.forgotten_ids, 'id')} of joined pairs, so a repeat of one would count again."
 
-    yield f"As of stream ID {spell_id(outlook.before.last_id)}, the rebuild changes this:"
-    yield from _window_lines(outlook.before, outlook.after)
-    yield from [f"It would {harm}." for harm in _harms(outlook)] or ["It loses nothing else."]
+    yield f"As of stream ID {spell_id(built.before.last_id)}, the rebuild changes this:"
+    yield from _window_lines(built.before, built.after)
+    yield from [f"It would {harm}." for harm in _harms(built)] or ["It loses nothing else."]
 
 
 def _window_lines(before: Core, after: Core) -> Iterator[str]:
@@ -177,12 +196,12 @@ def _window_lines(before: Core, after: Core) -> Iterator[str]:
     if len(groups) > _GROUPS_SHOWN:
         yield f"  and {counted(len(groups) - _GROUPS_SHOWN, 'more group')}"
     if before.join is not None or after.join is not None:
-        yield f"  waiting halves: {count_waiting(before):,} → {count_waiting(after):,}"
+        yield f"  waiting halves: {before.count_waiting():,} → {after.count_waiting():,}"
 
 
 def _figures(core: Core) -> dict[tuple[str, str | None], tuple[float, int]]:
     """Each window's main threshold and size."""
-    main = core.settings.window.health.main
+    main = core.config.main_key
     return {name: (window.engine.thresholds()[main], len(window)) for name, window in windows_by_name(core).items()}
 
 

@@ -8,11 +8,19 @@ from pathlib import Path
 
 import click
 
-from cpstream.cli.options import Redis, config_option, file_options, model_name, option, redis_options, warn
+from cpstream.cli.options import (
+    FileOptions,
+    Redis,
+    config_option,
+    file_options,
+    model_name,
+    option,
+    redis_options,
+    warn,
+)
 from cpstream.cli.reading import Problems, open_file
 from cpstream.cli.settings import Destination, destination, guessed_settings
 from cpstream.config import CalibratorConfig
-from cpstream.config.parts import decoder_settings
 from cpstream.core.changes import RETIMED
 from cpstream.errors import CpstreamError
 from cpstream.events.decoded import Case, Event, Origin, Rejected, Reset
@@ -22,7 +30,7 @@ from cpstream.ingest.decode import Decoder
 from cpstream.ingest.table import Column, Table
 from cpstream.ingest.values import entries_of
 from cpstream.schema.events import MAX_FIELD_BYTES
-from cpstream.schema.naming import FieldMap, Naming
+from cpstream.schema.naming import Naming
 from cpstream.store import published
 
 _NEED_SETTINGS = {"id", "losses", "weights", "cp_promote"}  # whether a row with one is good can't be guessed
@@ -44,10 +52,7 @@ def send(
     model: str | None,
     pack: bool,
     config_path: Path | None,
-    encoding: str,
-    date_order: str | None,
-    no_quoting: bool,
-    fields: FieldMap,
+    reading: FileOptions,
     redis: Redis,
 ) -> None:
     """Append a CSV, JSON or Parquet file, whose columns are event fields. FILE may be -, for standard input."""
@@ -72,7 +77,7 @@ def send(
     rows = 0
     sent = 0
     through = 0  # the last line that has been sent
-    with open_file(file, names_from, fields, encoding, date_order, no_quoting) as opened:
+    with open_file(file, names_from, reading) as opened:
         preview = _Preview(known or guessed_settings(opened.columns), bool(known), target.live_model)
         try:
             for lines in opened.batches(1000, needs_time=not known or known.max_age is not None):
@@ -120,7 +125,7 @@ class _Preview:
 
     def __init__(self, config: CalibratorConfig, is_sure: bool, live_model: str) -> None:
         """`is_sure` is false where the settings are only a guess."""
-        self._decoder = Decoder(decoder_settings(config))
+        self._decoder = Decoder(config)
         self._max_age = config.max_age
         self._is_sure = is_sure
         self._only_model = live_model if config.max_models == 1 else ""  # up to the first reset

@@ -11,16 +11,14 @@ import click
 
 from cpstream.cli.options import Redis, host_and_port, option, redis_options
 from cpstream.cli.run import log_to_stderr, stop_on_signals
-from cpstream.client.clients import AsyncClient
+from cpstream.client.cache import Cache
 from cpstream.config import load_config
 from cpstream.errors import ConfigError, CpstreamError
 from cpstream.export.http import listening_on
-from cpstream.store.address import DEFAULT_URL
-from cpstream.store.connection import Server
 
 logger = logging.getLogger(__name__)
 
-_WEB_EXTRA = ("starlette", "uvicorn", "jinja2", "matplotlib")
+_WEB_EXTRA = ("starlette", "uvicorn", "httptools", "uvloop", "jinja2", "matplotlib")
 _OPEN_FILES = 4096  # for the most connections, with those that are just being accepted and those to Redis
 
 
@@ -67,19 +65,8 @@ def serve(
 
     if private and token_file is None:
         raise click.UsageError("--private needs --token-file")
-    client = AsyncClient(
-        redis.url or DEFAULT_URL,
-        prefix=redis.prefix,
-        password=redis.password,
-        cache_for=cache_for,
-        timeout=timeout,
-        max_stale=max_stale,
-        max_lag=max_lag,
-    )
     service = Service(
-        client,
-        Server(redis.address, timeout),
-        redis.prefix,
+        Cache(redis.address, redis.prefix, cache_for, max_stale, timeout, max_lag),
         token=_read_token(token_file) if token_file else None,
         is_private=private,
         config=load_config(config_path) if config_path else None,

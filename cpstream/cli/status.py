@@ -10,15 +10,13 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from cpstream.cli import every_method, view
+from cpstream.cli import view
 from cpstream.cli.options import Redis, json_option, option, redis_options, warn
-from cpstream.client import explanation
+from cpstream.client import explanation, reports
 from cpstream.errors import NotFound, Unavailable
 from cpstream.schema.wording import printable
 from cpstream.store import discovery, published
 from cpstream.store.connection import Refused
-from cpstream.views import reading
-from cpstream.views.reading import Hash
 
 _NAMED = 20
 
@@ -37,22 +35,25 @@ def status(name: str | None, of_groups: bool, of_all: bool, watch: bool, as_json
 
     def shown() -> RenderableType:
         if name is None:
-            found = reading.report(redis.server, redis.prefix)
+            found = reports.in_detail(redis.server, redis.prefix)
         else:
-            found = {name: reading.calibrator(redis.server, redis.keys(name))}
-        if name is not None and of_groups:
-            found[name]["by_group"] = reading.groups(redis.server, redis.keys(name), found[name])
+            found = {name: reports.report_on(redis.server, redis.keys(name))}
+            if of_groups:
+                found[name].groups = reports.read_groups(redis.server, redis.keys(name))
+            elif found[name].current.groups_unhealthy:
+                with suppress(Unavailable):  # as while a new owner is still listing them
+                    found[name].groups = reports.read_groups(redis.server, redis.keys(name))
         if as_json:
-            return json.dumps(found)
+            return json.dumps({name: report.as_json(of_groups) for name, report in found.items()})
         if not found:
             return Text("No worker has taken a calibrator here yet.")
         if of_all:
-            return every_method.render(found)
+            return view.every_method(found)
         if name is None:
             return view.calibrators(found)
         if of_groups:
-            return view.groups(found[name]["by_group"]) if found[name]["by_group"] else Text(f"{name} has no groups.")
-        return _explained(redis, name, found[name])
+            return view.groups(found[name]) if found[name].groups else Text(f"{name} has no groups.")
+        return Text("\n\n".join(map(printable, explanation.status(found[name]))))
 
     console = view.new_console()
     with suppress(KeyboardInterrupt):
@@ -71,13 +72,6 @@ def status(name: str | None, of_groups: bool, of_all: bool, watch: bool, as_json
             if not watch:
                 break
             time.sleep(1)
-
-
-def _explained(redis: Redis, name: str, current: Hash) -> Text:
-    groups = {}
-    if int(current.get("groups_unhealthy", 0)):
-        groups = reading.groups_if_readable(redis.server, redis.keys(name), current)
-    return Text("\n\n".join(map(printable, explanation.status(name, current, groups))))
 
 
 def _watch(console: Console, shown: Callable[[], RenderableType]) -> None:

@@ -1,55 +1,26 @@
-"""How one window's thresholds moved during a replay: the rows of `--output`, and the points of `--plot`."""
+"""How one window's thresholds moved during a replay: the rows of `--output`, and the picture of `--plot`."""
 
 import csv
 import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import IO, NamedTuple
+from pathlib import Path
+from typing import IO
 
 import numpy as np
 
-from cpstream._arrays import Floats
 from cpstream.core.changes import Judged
 from cpstream.core.core import Core
 from cpstream.events.decoded import Observation
 from cpstream.files import Line
 from cpstream.monitors.base import Outcome
+from cpstream.monitors.periods import Sum
 from cpstream.schema.spelling import spell
+from cpstream.views import drawing
 
 _POINTS = 20_000  # a picture keeps at most this many observations, evenly spaced
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d+(\.\d+)?$)")
-
-
-class Points(NamedTuple):
-    """A sample of the observations. The last four have a row for each target, or for each bound."""
-
-    stride: int
-    events: Floats
-    values: Floats
-    thresholds: Floats
-    judged: Floats
-    """How many had been judged by then."""
-    losses: Floats
-    """And the sum of their losses."""
-    bounds: Floats
-
-
-class _Totals:
-    """For each target, the weight that has been judged so far, and its loss."""
-
-    def __init__(self, targets: int) -> None:
-        self.judged = [0.0] * targets
-        self.losses = [0.0] * targets
-
-    def add(self, observation: Observation, outcome: Outcome) -> None:
-        for index, loss in enumerate(outcome.losses[:-1]):
-            if not observation.warm and not math.isnan(loss):
-                self.judged[index] += observation.weight
-                self.losses[index] += loss * observation.weight
-
-    def risks(self) -> list[float]:
-        return [loss / judged if judged else math.nan for judged, loss in zip(self.judged, self.losses, strict=True)]
 
 
 class Trajectory:
@@ -59,19 +30,19 @@ class Trajectory:
     """
 
     def __init__(self, core: Core, model: str | None, group: str | None, output: IO[str] | None) -> None:
-        keys = core.settings.window.targets.keys
+        keys = core.config.targets.keys
         self._core = core
         self._model = model
         self._group = group
         self._targets = len(keys)
         self._has_models = not core.models.is_single
         self._bound_names = [f"risk_bound:{key}" for key in keys]
-        if core.settings.window.kind.name == "loss":
+        if core.config.kind == "loss":
             self._bound_names = ["lplus_bound"]
         self._no_bounds = [math.nan] * len(self._bound_names)
 
         self._written = 0
-        self._written_totals: defaultdict[str, _Totals] = defaultdict(lambda: _Totals(len(keys)))  # by model
+        self._written_totals: defaultdict[str, list[Sum]] = defaultdict(lambda: [Sum() for _ in keys])  # by model
         self._writer = csv.writer(output) if output else None
         if self._writer:
             by_key = [f"{head}:{key}" for head in ("threshold", "running_risk") for key in keys]
@@ -79,7 +50,7 @@ class Trajectory:
             self._writer.writerow(["event", "line", "value", *by_key, *self._bound_names, *names])
 
         self._drawn = 0
-        self._drawn_totals = _Totals(len(keys))
+        self._drawn_totals = [Sum() for _ in keys]
         self._drawn_bounds = self._no_bounds  # as of the batch before
         self._stride = 1
         self._points: list[list[float]] = []
@@ -96,13 +67,41 @@ class Trajectory:
             if self._writer:
                 self._writer.writerow(self._row(judged, outcome, lines, bounds or self._no_bounds))
             if not self._has_models or judged.model == drawn_model:
-                self._draw(judged.observation, outcome)
+                self._note_point(judged.observation, outcome)
                 self._drawn_bounds = bounds or self._drawn_bounds
 
-    def points(self) -> Points:
-        count = self._targets
+    def draw(self, path: Path) -> None:
+        """Three panels: the values with their thresholds, the recent risk, and the bound of L+."""
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(10, 8), dpi=110, layout="constrained")
+        top, middle, bottom = figure.subplots(3, sharex=True, height_ratios=(2, 1.3, 1))
+        for axes, panel in zip((top, middle, bottom), self._course().panels(), strict=True):
+            drawing.draw(axes, panel)
+            axes.set_title(panel.title)
+        top.legend(loc="upper left", bbox_to_anchor=(0, 0.97), ncols=6, fontsize="small", markerscale=1.5)
+        bottom.set_xlabel("event")
+        figure.savefig(path)
+
+    def _course(self) -> drawing.Course:
+        config = self._core.config
+        keys = config.targets.keys
+        count = len(keys)
         table = np.array(self._points).reshape(-1, 2 + 3 * count + len(self._bound_names)).T
-        return Points(self._stride, table[0], table[1], *np.split(table[2:], [count, 2 * count, 3 * count]))
+        events = table[0]
+        thresholds, judged, losses, bounds = np.split(table[2:], [count, 2 * count, 3 * count])
+        back = max(1, min(max(config.window // 2, 100), len(events) * self._stride // 4) // self._stride)
+        risks = {key: drawing.moving_risk(judged[at], losses[at], back) for at, key in enumerate(keys)}
+        return drawing.Course(
+            x=events,
+            thresholds=dict(zip(keys, thresholds, strict=True)),
+            values=drawing.Line(config.rules.value_name, events, table[1], drawing.GREY, "dots"),
+            risks=drawing.lines(events[back:], risks),
+            targets={f"α = {alpha}": float(alpha) for alpha in config.alphas},
+            bounds=dict(zip(["L+ bound"] if config.kind == "loss" else keys, bounds, strict=True)),
+            is_of_losses=config.kind == "loss",
+            budget=config.budget,
+        )
 
     def _follows(self, judged: Judged) -> bool:
         if self._has_models and self._model not in (None, judged.model):
@@ -120,10 +119,16 @@ class Trajectory:
     def _row(self, judged: Judged, outcome: Outcome, lines: Sequence[Line], bounds: list[float]) -> list[str]:
         observation = judged.observation
         totals = self._written_totals[judged.model if self._has_models else ""]
-        totals.add(observation, outcome)
+        _add_losses(totals, observation, outcome)
         self._written += 1
         thresholds = [math.nan] * self._targets if observation.warm else list(outcome.thresholds[:-1])
-        numbers = [self._written, observation.origin.stream_id[1], observation.value, *thresholds, *totals.risks()]
+        numbers = [
+            self._written,
+            observation.origin.stream_id[1],
+            observation.value,
+            *thresholds,
+            *map(Sum.mean, totals),
+        ]
 
         if observation.origin.row >= 0:
             fields = lines[observation.origin.row].fields
@@ -135,16 +140,24 @@ class Trajectory:
             texts.append(judged.model)
         return ["" if math.isnan(number) else spell(number) for number in numbers + bounds] + list(map(_as_text, texts))
 
-    def _draw(self, observation: Observation, outcome: Outcome) -> None:
+    def _note_point(self, observation: Observation, outcome: Outcome) -> None:
         totals = self._drawn_totals
-        totals.add(observation, outcome)
+        _add_losses(totals, observation, outcome)
         self._drawn += 1
         if self._drawn % self._stride == 0:
-            point = [self._drawn, observation.value, *outcome.thresholds[:-1], *totals.judged, *totals.losses]
+            point = [self._drawn, observation.value, *outcome.thresholds[:-1]]
+            point += [total.weight for total in totals] + [total.total for total in totals]
             self._points.append(point + self._drawn_bounds)
         if len(self._points) > _POINTS:
             self._stride *= 2
             self._points = [point for point in self._points if point[0] % self._stride == 0]
+
+
+def _add_losses(totals: list[Sum], observation: Observation, outcome: Outcome) -> None:
+    """`totals` has the losses so far at each target."""
+    if not observation.warm:
+        for total, loss in zip(totals, outcome.losses, strict=False):
+            total.add(loss, observation.weight)
 
 
 def _as_text(cell: str) -> str:

@@ -1,16 +1,23 @@
-"""Calibrators and groups on a terminal, a line for each and the worst first, as `status` and the demo show them."""
+"""The tables of `status` and of the demo, for a terminal."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
-from cpstream.client import explanation
-from cpstream.schema.wording import printable
-from cpstream.views import rows
-from cpstream.views.reading import Hash, Report
+from cpstream.client.reports import Report, group_cells
+from cpstream.client.state import Target, View
+from cpstream.schema.healths import meaning_of
+from cpstream.schema.spelling import plain_alpha, spell
+from cpstream.schema.wording import aligned, number, printable
 
-_COLOURS = {"ok": "green", "warming": "", "unknown": ""} | dict.fromkeys(rows.HARMFUL, "bold red")
+_ALARMING = "bold red"
+_COUNTS = ("drift_alarms", "budget_alarms", "groups", "pending", "expired", "rejected", "skipped", "missed")
+_ABOUT_THE_BOUND = (
+    '"window bound" is about the cases now in the window, at that threshold. '
+    "It does not bound the risk that a service runs, which is far higher while the errors grow."
+)
 
 
 def new_console() -> Console:
@@ -20,28 +27,110 @@ def new_console() -> Console:
     return console
 
 
-def calibrators(report: Report) -> Text:
-    names = sorted(report, key=lambda name: rows.urgency(report[name]))
-    return _table([_row("calibrator", name, rows.calibrator_cells(report[name])) for name in names])
+def calibrators(reports: Mapping[str, Report]) -> Text:
+    """A line for each, the worst first."""
+    names = sorted(reports, key=lambda name: reports[name].urgency)
+    return _table([{"calibrator": name, **reports[name].cells()} for name in names])
 
 
-def groups(by_group: Mapping[str, Hash]) -> Text:
-    return _table([_row("group", name, rows.group_cells(by_group[name])) for name in explanation.worst_first(by_group)])
+def groups(report: Report) -> Text:
+    return _table([{"group": name, **group_cells(group)} for name, group in report.groups.items()])
 
 
-def _row(noun: str, name: str, cells: Mapping[str, str]) -> dict[str, Text]:
-    styles = {noun: "bold", "health": _COLOURS.get(cells["health"], "yellow"), "": "yellow"}
-    return {heading: Text(printable(text), styles.get(heading, "")) for heading, text in {noun: name, **cells}.items()}
+def every_method(reports: Mapping[str, Report]) -> Text:
+    """For each model, a line about its pooled window, and a table of its thresholds with their lifetime figures."""
+    parts = []
+    for name, report in reports.items():
+        for model in (report.current, *report.challengers):
+            words = list(_about_the_window(model))
+            title = f"{name}, model {model.model}" if model.model else name
+            if model is report.current:
+                words += _about_the_worker(report)
+                title += " (live)" if report.models else ""
+            targets = sorted(model.judged, key=lambda target: target[::-1])  # by α, and then by method
+            parts.append(Text.assemble((printable(title) + ": ", "bold"), Text(", ").join(words)))
+            parts += [_table([_threshold_cells(model, target) for target in targets]), Text()]
+    return Text("\n").join([*parts, Text(_ABOUT_THE_BOUND)])
 
 
-def _table(body: list[dict[str, Text]]) -> Text:
-    """On a narrow terminal a line wraps. No cell is cut short, since part of a number is another number."""
-    table = [{heading: Text(heading, "bold") for heading in body[0]}, *body]
-    for heading in table[0]:
-        width = max(row[heading].cell_len for row in table)
-        for row in table:
-            row[heading].align("left", width)
-    lines = [Text("  ").join(row.values()) for row in table]
+def _table(rows: Sequence[Mapping[str, str]]) -> Text:
+    """On a narrow terminal a line wraps."""
+    headings, *body = aligned(rows)
+    lines = [Text("  ".join(headings.values()), "bold")]
+    lines += [Text("  ").join(Text(cell, _style(heading, cell)) for heading, cell in row.items()) for row in body]
     for line in lines:
         line.rstrip()
     return Text("\n").join(lines)
+
+
+def _style(heading: str, cell: str) -> str:
+    if heading == "health":
+        meaning = meaning_of(cell.strip())
+        if meaning.is_incident:
+            return _ALARMING if meaning.is_harm else "yellow"
+        return "green" if cell.strip() == "ok" else ""
+    if heading == "risk alarms" or (heading == "lifetime risk" and cell.startswith("!")):
+        return _ALARMING
+    return {"calibrator": "bold", "group": "bold", "": "yellow"}.get(heading, "")
+
+
+def _threshold_cells(model: View, target: Target) -> dict[str, str]:
+    sized = model.judged_sized.get(target)
+    alarms = model.risk_alarms.get(target)
+    return {
+        "method": target[0],
+        "threshold": _number(model.thresholds.get(target)),
+        "window bound": _number(model.risk_bounds.get(target)),
+        "target": f"{plain_alpha(target[1]):f}",
+        "lifetime risk": _lifetime_risk(model, target),
+        "mean size": _number(model.judged_size[target] / sized if sized else None),
+        "accepted": _number(model.accepted.get(target)),
+        "risk alarms": spell(alarms) if alarms else "",
+    }
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else number(value)
+
+
+def _lifetime_risk(model: View, target: Target) -> str:
+    """With a mark where chance doesn't explain it."""
+    risk = model.lifetime_risk(target)
+    if risk is None:
+        return ""
+    alpha = target[1]
+    top = model.max_loss if model.kind == "curve" else 1.0
+    chance = 3 * math.sqrt(2 * model.judged[target] * alpha * (top - alpha)) + 3 * top
+    return f"! {risk:.4f}" if (risk - alpha) * model.judged[target] > chance else f"{risk:.4f}"
+
+
+def _words(text: str, is_alarming: bool = False) -> Text:
+    return Text(printable(text), _ALARMING if is_alarming else "")
+
+
+def _about_the_window(model: View) -> Iterator[Text]:
+    yield _words(model.health, model.health != "ok")
+    yield _words(f"n {model.n}" + ("" if model.effective_n is None else f" (effective {model.effective_n:.0f})"))
+    yield _words(f"events {model.events}")
+    if model.mean is not None:
+        yield _words(f"mean loss {number(model.mean)}")
+    if model.lplus_bound is not None:
+        budget = "" if model.budget is None else f" (budget {spell(model.budget)})"
+        is_over = model.budget is not None and model.lplus_bound > model.budget
+        yield _words(f"L+ bound {number(model.lplus_bound)}{budget}", is_over)
+    if model.drifting:
+        yield _words("DRIFTING", True)
+    elif model.drift_evidence is not None:
+        yield _words(f"drift evidence {model.drift_evidence:.2f}")
+    if model.group_alarm_at:
+        yield _words("a group has raised an alarm", True)
+    for field in _COUNTS:
+        if model.fields.get(field, "0") != "0":
+            yield _words(f"{field.replace('_', ' ')} {model.fields[field]}")
+
+
+def _about_the_worker(report: Report) -> Iterator[Text]:
+    if report.current.lossy_rebuilds:
+        yield _words(f"lossy rebuilds {report.current.lossy_rebuilds}", True)
+    yield _words(f"backlog {'unknown' if report.backlog is None else report.backlog}")
+    yield _words(f"owner {report.owner}") if report.owner else _words(f"NO OWNER for {report.current.age:.0f} s", True)

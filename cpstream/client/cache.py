@@ -4,18 +4,20 @@ Redis is only ever read on a thread of the cache's own. A caller waits for that 
 so not even a hung name lookup can hang a request, and callers that want the same hash share one read.
 """
 
+import asyncio
+import math
 import os
 import threading
 import time
-from collections.abc import Mapping
+from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
+from cpstream.client.lookups import Snapshot
 from cpstream.client.state import State
 from cpstream.client.threads import Threads
-from cpstream.errors import CpstreamError, NotFound, Unavailable
-from cpstream.schema.published import SCHEMA
+from cpstream.errors import ConfigError, CpstreamError, NotFound, Unavailable
 from cpstream.store import published
 from cpstream.store.address import Address
 from cpstream.store.connection import Server
@@ -27,21 +29,9 @@ Question = tuple[str, tuple[str, ...] | None, str | None]
 """A calibrator's name, some of its groups or None for all, and a model or None for the live one."""
 
 
-@dataclass(frozen=True)
-class Copy:
-    """The hashes of one model, as they were read together."""
-
-    pooled: State
-    groups: Mapping[str, State]
-    current: Mapping[str, str]
-    """The live model's pooled hash, which has the calibrator's own fields."""
-    vouched_at: float
-    """The last heartbeat, on this machine's monotonic clock."""
-
-
 @dataclass
 class Entry:
-    copy: Copy | None = None
+    snapshot: Snapshot | None = None
     error: CpstreamError | None = None
     """Why the last read failed."""
     fresh_until: float = 0.0
@@ -51,14 +41,25 @@ class Entry:
 
 class Cache:
     def __init__(
-        self, address: Address, prefix: str, cache_for: float, max_stale: float, timeout: float, max_lag: float | None
+        self,
+        address: Address,
+        prefix: str,
+        cache_for: float = 1.0,
+        max_stale: float = 60.0,
+        timeout: float = 0.5,
+        max_lag: float | None = None,
     ) -> None:
+        """`Client` says what the arguments mean."""
         self._address = address
-        self._prefix = prefix
+        self.prefix = prefix
         self.cache_for = cache_for
         self.max_stale = max_stale
         self.timeout = timeout
         self._max_lag = max_lag
+        if not (0 <= cache_for < max_stale and 0 < timeout < math.inf):
+            raise ConfigError("cache_for must be at least 0 and below max_stale, and timeout above 0")
+        if max_lag is not None and not max_lag >= 0:
+            raise ConfigError("max_lag must be at least 0")
         self._entries: dict[Question, Entry] = {}
         self._start()
 
@@ -68,13 +69,26 @@ class Cache:
             self._start()
         return self._server
 
-    def look(self, question: Question) -> tuple[Entry, Future[None] | None, float]:
+    def get(self, question: Question) -> Snapshot:
+        """Raises `NotFound` or `Unavailable`. It waits for Redis for `timeout` at most."""
+        entry, read, seconds = self._look(question)
+        if read:
+            futures.wait([read], seconds)
+        return self._usable(entry, question[0])
+
+    async def get_async(self, question: Question) -> Snapshot:
+        entry, read, seconds = self._look(question)
+        if read:
+            await asyncio.wait([asyncio.wrap_future(read)], timeout=seconds)
+        return self._usable(entry, question[0])
+
+    def _look(self, question: Question) -> tuple[Entry, Future[None] | None, float]:
         """The entry, and if it is being read again, what to wait for and for how many seconds."""
         now = time.monotonic()
         entry = self._entries.get(question)
         if entry and now < entry.fresh_until:
             return entry, None, 0.0
-        keys = Keys(self._prefix, question[0])
+        keys = Keys(self.prefix, question[0])
         server = self.server
         with self._lock:
             entry = self._entries.setdefault(question, Entry())
@@ -83,26 +97,27 @@ class Cache:
             if (entry.read is None or entry.read.done()) and now >= entry.fresh_until:
                 entry.read_began = now
                 entry.read = self._readers.submit(partial(self._read, server, keys, question, entry))
-        if entry.error and entry.copy and now - entry.copy.vouched_at <= self.max_stale:
+        if entry.error and entry.snapshot and entry.snapshot.age <= self.max_stale:
             return entry, None, 0.0  # Redis is known to be away, so don't spend a request's time on it
         return entry, entry.read, max(entry.read_began + self.timeout - now, 0.0)
 
-    def usable(self, entry: Entry, name: str) -> tuple[Copy, float]:
-        """The entry's copy and its age, unless it has none that may still serve."""
-        copy = entry.copy
+    def _usable(self, entry: Entry, name: str) -> Snapshot:
+        """The entry's snapshot, unless it has none that may still serve."""
+        snapshot = entry.snapshot
         error = entry.error
-        age = time.monotonic() - copy.vouched_at if copy else 0.0
-        if copy and age <= self.max_stale:
-            lag = copy.pooled.lag
-            if self._max_lag is not None and lag is not None and lag > self._max_lag:
+        if snapshot and snapshot.age <= self.max_stale:
+            lag = snapshot.pooled.lag
+            if self._max_lag is not None and lag > self._max_lag:
                 raise Unavailable(f"the worker of {name} is {lag:.1f} s behind, and max_lag is {self._max_lag:g}")
-            return copy, age
+            return snapshot
+
         if isinstance(error, NotFound):
             raise NotFound(str(error))
         if error is None and entry.read and not entry.read.done():
             error = Unavailable(f"Redis at {self._address} did not answer within {self.timeout:g} s")
-        if copy is None:
+        if snapshot is None:
             raise Unavailable(str(error))
+        age = snapshot.age
         why = error or "is a worker running?"
         raise Unavailable(f"{name} was last vouched for {age:.1f} s ago, and max_stale is {self.max_stale:g}; {why}")
 
@@ -126,7 +141,7 @@ class Cache:
             _, groups, model = question
             if groups is None:
                 groups = tuple(published.group_names(server, keys))
-            entry.copy = _copy(published.read(server, keys, groups, model), question, asked)
+            entry.snapshot = _snapshot(published.read(server, keys, groups, model), question, asked)
             entry.error = None
         except Exception as error:
             if isinstance(error, CpstreamError):
@@ -134,21 +149,15 @@ class Cache:
             else:
                 entry.error = Unavailable(f"the look-up failed: {error!r}")
             if isinstance(error, NotFound):
-                entry.copy = None
+                entry.snapshot = None
         entry.fresh_until = time.monotonic() + self.cache_for
 
 
-def _copy(hashes: published.Hashes, question: Question, asked: float) -> Copy:
+def _snapshot(hashes: published.Hashes, question: Question, asked: float) -> Snapshot:
     name, _, model = question
-    try:
-        if int(hashes.current["schema"]) != SCHEMA:
-            raise Unavailable(f"{name} is published in schema {hashes.current['schema']}: upgrade this client")
-        if hashes.pooled is None:
-            raise published.no_such_model(name, hashes.current, model or "")
-        age = hashes.heartbeat_age
-        lag = float(hashes.current["lag"]) if "lag" in hashes.current else None
-        pooled = State._parse(name, None, hashes.pooled, age, lag)
-        groups = {group: State._parse(name, group, fields, age, lag) for group, fields in hashes.groups.items()}
-    except (KeyError, ValueError) as error:
-        raise Unavailable(f"the hash of {name} is damaged: {error!r}") from None
-    return Copy(pooled, groups, hashes.current, asked - age)
+    if hashes.pooled is None:
+        raise published.no_such_model(name, hashes.current, model or "")
+    age = hashes.heartbeat_age
+    pooled = State.parse(name, hashes.pooled, None, age, hashes.lag)
+    groups = {group: State.parse(name, fields, group, age, hashes.lag) for group, fields in hashes.groups.items()}
+    return Snapshot(pooled, groups, hashes.current, asked - age)

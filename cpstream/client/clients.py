@@ -1,18 +1,13 @@
 """The two clients. They differ only in how they wait."""
 
 import asyncio
-import math
-from concurrent import futures
-from dataclasses import replace
-from typing import Any, Self
-
-import numpy as np
+from typing import Any, Self, Unpack
 
 from cpstream._arrays import Floats
-from cpstream.client.cache import Cache, Copy
+from cpstream.client.cache import Cache
+from cpstream.client.lookups import Classes, Fallbacks, Lookup, Name, as_name, only
 from cpstream.client.recording import Recorder
-from cpstream.client.state import Classes, Lookup, Name, State, Wanted, as_name, choose, class_groups
-from cpstream.errors import ConfigError, NotFound
+from cpstream.client.state import State
 from cpstream.store import published
 from cpstream.store.address import DEFAULT_URL, Password, parse_address
 from cpstream.store.keys import DEFAULT_PREFIX, Keys, checked_prefix
@@ -37,10 +32,6 @@ class _Base:
         serves while its worker is further behind the stream than that. `password` may be a function, which is called
         at each connect.
         """
-        if not (0 <= cache_for < max_stale and 0 < timeout < math.inf):
-            raise ConfigError("cache_for must be at least 0 and below max_stale, and timeout above 0")
-        if max_lag is not None and not max_lag >= 0:
-            raise ConfigError("max_lag must be at least 0")
         self._prefix = checked_prefix(prefix)
         self._cache = Cache(parse_address(url, password), prefix, cache_for, max_stale, timeout, max_lag)
         self._recorder = Recorder()
@@ -64,8 +55,7 @@ class Client(_Base):
         group: Name = None,
         *,
         model: Name = None,
-        default: float | None = None,
-        fallback: bool = False,
+        **fallbacks: Unpack[Fallbacks],
     ) -> float:
         """The current threshold of the live model, or of `model`. A method or α that is left out is the main one's.
 
@@ -75,7 +65,7 @@ class Client(_Base):
         Raises `NotFound` for an unknown calibrator, model, method or α, and `Unavailable` past `max_stale` or
         `max_lag`.
         """
-        return self.lookup(name, alpha, method, group, model=model, default=default, fallback=fallback).value
+        return self.lookup(name, alpha, method, group, model=model, **fallbacks).value
 
     def lookup(
         self,
@@ -85,13 +75,12 @@ class Client(_Base):
         group: Name = None,
         *,
         model: Name = None,
-        default: float | None = None,
-        fallback: bool = False,
+        **fallbacks: Unpack[Fallbacks],
     ) -> Lookup:
         """`threshold`, with where the value came from, why, and its age."""
-        groups = _only(group)
-        copy, age = self._copy(name, groups, model)
-        return _lookup(copy, age, groups, (method, alpha), default, fallback)
+        group = as_name(group)
+        snapshot = self._cache.get((name, only(group), as_name(model)))
+        return snapshot.lookup(alpha, method, group, **fallbacks)
 
     def thresholds(
         self,
@@ -100,15 +89,11 @@ class Client(_Base):
         method: str | None = None,
         *,
         model: Name = None,
-        default: float | None = None,
-        fallback: bool = False,
+        **fallbacks: Unpack[Fallbacks],
     ) -> dict[str | None, float]:
-        """The `threshold` of the pooled window, under None, and that of every group. All are of one model.
-
-        It also raises `Unavailable` while the calibrator's worker is of version 0.2, which lists no groups.
-        """
-        copy, age = self._copy(name, None, model)
-        return _all(copy, age, (method, alpha), default, fallback)
+        """The `threshold` of the pooled window, under None, and that of every group. All are of one model."""
+        snapshot = self._cache.get((name, None, as_name(model)))
+        return snapshot.thresholds(alpha, method, fallbacks)
 
     def class_thresholds(
         self,
@@ -118,22 +103,21 @@ class Client(_Base):
         *,
         classes: Classes = None,
         model: Name = None,
-        default: float | None = None,
-        fallback: bool = False,
+        **fallbacks: Unpack[Fallbacks],
     ) -> Floats:
         """Each class's `threshold` under `group_by = "y_true"`, in the order of `probs`, for `scores.label_set`.
 
         Where the calibrator has no setting `classes`, give their names or their number. All are of one model.
         """
-        copy, _ = self._copy(name, (), model)
-        groups = class_groups(name, copy.current, classes)
-        copy, age = self._copy(name, groups, model)
-        return _each(copy, age, groups, (method, alpha), default, fallback)
+        groups = (self._cache.get((name, (), as_name(model)))).class_groups(classes)
+        snapshot = self._cache.get((name, groups, as_name(model)))
+        return snapshot.each(alpha, method, groups, fallbacks)
 
     def state(self, name: str, group: Name = None, *, model: Name = None) -> State:
         """All that is published about one window. Here a group never seen raises `NotFound`."""
-        copy, age = self._copy(name, _only(group), model)
-        return _state(copy, age, group)
+        group = as_name(group)
+        snapshot = self._cache.get((name, only(group), as_name(model)))
+        return snapshot.state(group)
 
     def p_value(self, name: str, score: float, group: Name = None) -> float:
         """The conformal p-value of a score, which is 1 for a group never seen. It always asks Redis."""
@@ -160,12 +144,6 @@ class Client(_Base):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _copy(self, name: str, groups: tuple[str, ...] | None, model: Name) -> tuple[Copy, float]:
-        entry, read, seconds = self._cache.look((name, groups, as_name(model)))
-        if read:
-            futures.wait([read], seconds)
-        return self._cache.usable(entry, name)
-
 
 class AsyncClient(_Base):
     """`Client` for asyncio, with the same arguments. It never blocks the event loop."""
@@ -178,10 +156,9 @@ class AsyncClient(_Base):
         group: Name = None,
         *,
         model: Name = None,
-        default: float | None = None,
-        fallback: bool = False,
+        **fallbacks: Unpack[Fallbacks],
     ) -> float:
-        return (await self.lookup(name, alpha, method, group, model=model, default=default, fallback=fallback)).value
+        return (await self.lookup(name, alpha, method, group, model=model, **fallbacks)).value
 
     async def lookup(
         self,
@@ -191,12 +168,11 @@ class AsyncClient(_Base):
         group: Name = None,
         *,
         model: Name = None,
-        default: float | None = None,
-        fallback: bool = False,
+        **fallbacks: Unpack[Fallbacks],
     ) -> Lookup:
-        groups = _only(group)
-        copy, age = await self._copy(name, groups, model)
-        return _lookup(copy, age, groups, (method, alpha), default, fallback)
+        group = as_name(group)
+        snapshot = await self._cache.get_async((name, only(group), as_name(model)))
+        return snapshot.lookup(alpha, method, group, **fallbacks)
 
     async def thresholds(
         self,
@@ -205,11 +181,10 @@ class AsyncClient(_Base):
         method: str | None = None,
         *,
         model: Name = None,
-        default: float | None = None,
-        fallback: bool = False,
+        **fallbacks: Unpack[Fallbacks],
     ) -> dict[str | None, float]:
-        copy, age = await self._copy(name, None, model)
-        return _all(copy, age, (method, alpha), default, fallback)
+        snapshot = await self._cache.get_async((name, None, as_name(model)))
+        return snapshot.thresholds(alpha, method, fallbacks)
 
     async def class_thresholds(
         self,
@@ -219,17 +194,16 @@ class AsyncClient(_Base):
         *,
         classes: Classes = None,
         model: Name = None,
-        default: float | None = None,
-        fallback: bool = False,
+        **fallbacks: Unpack[Fallbacks],
     ) -> Floats:
-        copy, _ = await self._copy(name, (), model)
-        groups = class_groups(name, copy.current, classes)
-        copy, age = await self._copy(name, groups, model)
-        return _each(copy, age, groups, (method, alpha), default, fallback)
+        groups = (await self._cache.get_async((name, (), as_name(model)))).class_groups(classes)
+        snapshot = await self._cache.get_async((name, groups, as_name(model)))
+        return snapshot.each(alpha, method, groups, fallbacks)
 
     async def state(self, name: str, group: Name = None, *, model: Name = None) -> State:
-        copy, age = await self._copy(name, _only(group), model)
-        return _state(copy, age, group)
+        group = as_name(group)
+        snapshot = await self._cache.get_async((name, only(group), as_name(model)))
+        return snapshot.state(group)
 
     async def p_value(self, name: str, score: float, group: Name = None) -> float:
         return await asyncio.to_thread(self._p_value, await self.state(name), score, group)
@@ -248,41 +222,3 @@ class AsyncClient(_Base):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    async def _copy(self, name: str, groups: tuple[str, ...] | None, model: Name) -> tuple[Copy, float]:
-        entry, read, seconds = self._cache.look((name, groups, as_name(model)))
-        if read:
-            await asyncio.wait([asyncio.wrap_future(read)], timeout=seconds)
-        return self._cache.usable(entry, name)
-
-
-def _only(group: Name) -> tuple[str, ...]:
-    """The groups to read for a look-up: this one, or none for the pooled window."""
-    name = as_name(group)
-    return () if name is None else (name,)
-
-
-def _lookup(
-    copy: Copy, age: float, groups: tuple[str, ...], wanted: Wanted, default: float | None, fallback: bool
-) -> Lookup:
-    own = copy.groups.get(groups[0]) if groups else copy.pooled
-    return choose(copy.pooled, own, wanted, default, fallback, age)
-
-
-def _each(
-    copy: Copy, age: float, groups: tuple[str, ...], wanted: Wanted, default: float | None, fallback: bool
-) -> Floats:
-    return np.array([_lookup(copy, age, (group,), wanted, default, fallback).value for group in groups])
-
-
-def _all(copy: Copy, age: float, wanted: Wanted, default: float | None, fallback: bool) -> dict[str | None, float]:
-    windows = [copy.pooled, *copy.groups.values()]
-    return {own.group: choose(copy.pooled, own, wanted, default, fallback, age).value for own in windows}
-
-
-def _state(copy: Copy, age: float, group: Name) -> State:
-    name = as_name(group)
-    state = copy.pooled if name is None else copy.groups.get(name)
-    if state is None:
-        raise NotFound(f"{copy.pooled.name} has no group {group!r}")
-    return replace(state, age=age)

@@ -1,262 +1,149 @@
-"""What published hashes mean, in plain sentences. Hashes go in and text comes out, for a terminal or a page to show.
+"""What a calibrator's state means, in plain sentences, for a terminal or a page to show.
 
 Names of groups and models are users' text, which whoever shows it must escape.
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-from cpstream.schema.spelling import main_key
+from cpstream.client.reports import Report, risk_text
+from cpstream.client.state import View, target_text
+from cpstream.schema.spelling import plain_alpha, spell
 from cpstream.schema.wording import counted, duration, figures, moment, number
 
-Hash = Mapping[str, str]
-
-_WORST_FIRST = ("missing", "over_budget", "stalled", "collapsed", "worse", "unknown", "warming", "ok")
 _GROUPS_NAMED = 3
-_FAR_BEHIND = 60.0  # seconds of lag from which the health is old news
-_MEANINGS = {
-    "missing": "its promise is being broken",
-    "over_budget": "its mean loss is above the budget",
-    "stalled": "it can't keep a finite threshold",
-    "collapsed": "its values have all but stopped varying",
-    "worse": "its errors are well above their usual level",
-    "warming": "it has too little data for a threshold",
-}
 _COMPARISONS = {"better": "is better than", "undecided": "can't yet be told from", "worse": "is worse than"}
-_ADVICE = {
-    "missing": "Look in `cpstream history {name}` for what changed at the onset, and undo it if it is a fault: "
-    "`cpstream rebuild {name} --skip FROM..TO` takes bad data out. "
-    "If it is there to stay, the threshold catches up as the window turns over, and the method auto does so sooner.",
-    "over_budget": "No threshold can mend the model's own loss. Look in `cpstream history {name}` for what changed "
-    "at the onset, and roll back a recent promotion.",
-    "collapsed": "Check that the label has not leaked into the prediction, and that no producer sends a constant.",
-    "worse": "Check the model and its inputs, and look in `cpstream history {name}` for what changed at the onset.",
-    "warming": "Wait for more events, or send holdout data with `cpstream send {name} FILE --warm`.",
-}
 
 
-def main_of(fields: Hash) -> str:
-    """`METHOD:ALPHA` of the main threshold. An owner of version 0.2 names none, so it is then the default one."""
-    if "main" in fields:
-        return fields["main"]
-    targets = [name.split(":") for name in fields if name.startswith("threshold:")]
-    return main_key(None, None, [target[1] for target in targets], [target[2] for target in targets])
-
-
-def threshold_of(fields: Hash) -> float:
-    return float(fields[f"threshold:{main_of(fields)}"])
-
-
-def target_of(fields: Hash) -> str:
-    """The α to compare `risk_of` with."""
-    return fields["recent_target"] if "recent_risk" in fields else main_of(fields).partition(":")[2]
-
-
-def health_of(fields: Hash) -> str:
-    """An owner of version 0.2 gives no verdict, so it is then `unknown`."""
-    return fields.get("health", "unknown")
-
-
-def is_in_incident(fields: Hash) -> bool:
-    return health_of(fields) not in ("ok", "warming", "unknown")
-
-
-def risk_of(fields: Hash) -> str:
-    """The recent risk with its interval or, for want of that, the lifetime risk. Empty if nothing has been judged."""
-    if "recent_risk" in fields:
-        risk, low, high = (_share(float(fields["recent_risk" + end])) for end in ("", "_low", "_high"))
-        return f"{risk} ({low} to {high})"
-    lifetime = _lifetime_risk(fields)
-    return "" if lifetime is None else f"{_share(lifetime)} (lifetime)"
-
-
-def gravity(fields: Hash) -> tuple[int, float]:
-    """A key that sorts the worst window first: by health, and then by risk as a multiple of its target."""
-    health = health_of(fields)
-    rank = _WORST_FIRST.index(health) if health in _WORST_FIRST else 0
-    risk = float(fields.get("recent_risk") or _lifetime_risk(fields) or 0)
-    return rank, -risk / float(target_of(fields))
-
-
-def worst_first(windows: Mapping[str, Hash]) -> list[str]:
-    return sorted(windows, key=lambda name: gravity(windows[name]))
-
-
-def is_up_to_date(report: Mapping[str, Any]) -> bool:
-    """Whether a calibrator has an owner, and that is not far behind."""
-    return bool(report["owner"]) and float(report.get("lag", 0)) < _FAR_BEHIND
-
-
-def status(name: str, report: Mapping[str, Any], groups: Mapping[str, Hash]) -> list[str]:
-    """`explain`, with a paragraph about the worker: the first if that is in trouble, and otherwise the last.
-
-    `report` is the `current` hash with `owner`, `heartbeat_age`, `backlog` and perhaps `by_model`.
-    """
-    now = float(report.get("heartbeat_at", 0)) + report["heartbeat_age"]
-    paragraphs = explain(name, report, now, groups, report.get("by_model", {}))
-
-    backlog = "unknown" if report["backlog"] is None else f"{report['backlog']:,}"
-    lag = duration(float(report.get("lag", 0)))
-    if not report["owner"]:
-        trouble = f"NO OWNER for {duration(report['heartbeat_age'])}, backlog {backlog}"
+def status(report: Report) -> list[str]:
+    """`explain`, with a paragraph about the worker: the first if that is in trouble, and otherwise the last."""
+    paragraphs = explain(report)
+    backlog = "unknown" if report.backlog is None else f"{report.backlog:,}"
+    lag = duration(report.current.lag)
+    if not report.owner:
+        trouble = f"NO OWNER for {duration(report.current.age)}, backlog {backlog}"
         return [f"{trouble}, so what follows is out of date. Start a worker that has it in its settings.", *paragraphs]
-    if not is_up_to_date(report):
-        trouble = f"The worker {report['owner']} is {lag} BEHIND, backlog {backlog}"
+    if not report.is_up_to_date:
+        trouble = f"The worker {report.owner} is {lag} BEHIND, backlog {backlog}"
         return [f"{trouble}, so what follows is out of date.", *paragraphs]
-    behind = f"lag {lag}, " if "lag" in report else ""
-    return [*paragraphs, f"Worker {report['owner']}: {behind}backlog {backlog}."]
+    return [*paragraphs, f"Worker {report.owner}: lag {lag}, backlog {backlog}."]
 
 
-def explain(name: str, current: Hash, now: float, groups: Mapping[str, Hash], models: Mapping[str, Hash]) -> list[str]:
-    """Paragraphs about one calibrator. `groups` are the live model's, and `models` are pooled hashes, by name."""
-    unhealthy = {group: groups[group] for group in worst_first(groups) if is_in_incident(groups[group])}
-    whose = name
-    if int(current.get("groups_unhealthy", 0)):
-        whose = f"{name} as a whole"
-    paragraphs = [_verdict(whose, current, now), _threshold(current), " ".join(_about_the_window(current))]
-    paragraphs += _about_the_groups(name, current, unhealthy, now)
-    for model, fields in models.items():
-        if model != current["model"]:
-            compared = [comparison(fields, current["model"])] if "verdict" in fields else []
-            paragraphs.append(" ".join([*compared, _verdict(f"The model {model!r}, not live,", fields, now)]))
+def explain(report: Report) -> list[str]:
+    """Paragraphs about one calibrator."""
+    current = report.current
+    name = current.name
+    now = current.heartbeat_at + current.age
+    whose = f"{name} as a whole" if current.groups_unhealthy else name
+    paragraphs = [_health(whose, current, now), _threshold(current), " ".join(_about_the_window(current))]
 
-    concern = current if is_in_incident(current) else next(iter(unhealthy.values()), current)
-    can_never_warm = health_of(concern) == "warming" and concern["status"] == "ok"
-    if health_of(concern) in _ADVICE and not can_never_warm:
-        paragraphs.append("What to do: " + _ADVICE[health_of(concern)].format(name=name))
-    if is_in_incident(concern) and health_of(concern) != "stalled":
+    unhealthy = [group for group in report.groups.values() if group.meaning.is_incident]
+    if current.groups:
+        count = f"{current.groups_unhealthy or 'none'} of {current.groups}"
+        paragraphs.append(f"Groups in an incident: {count}. `cpstream status {name} --groups` ranks them all.")
+    for group in unhealthy[:_GROUPS_NAMED]:
+        paragraphs.append(f"{_health(f'The group {group.group!r}', group, now)} {_threshold(group)}")
+    for model in report.challengers:
+        health = _health(f"The model {model.model!r}, not live,", model, now)
+        paragraphs.append(f"{comparison(model, current.model)} {health}")
+
+    concern = current if current.meaning.is_incident or not unhealthy else unhealthy[0]
+    can_never_warm = concern.health == "warming" and concern.status == "ok"
+    if concern.meaning.advice and not can_never_warm:
+        paragraphs.append("What to do: " + concern.meaning.advice.format(name=name))
+    if concern.meaning.is_incident and concern.health != "stalled":
         paragraphs.append("The incident ends by itself after ten periods without its condition.")
     return paragraphs
 
 
-def comparison(fields: Hash, live: str) -> str:
-    """The verdict in the hash of a model that isn't live."""
+def comparison(model: View, live: str) -> str:
+    """The verdict on a model that isn't live."""
     other = repr(live) if live else "the live model"
-    return f"{fields['model']!r} {_COMPARISONS[fields['verdict']]} {other}: {difference_of(fields)}."
+    return f"{model.model!r} {_COMPARISONS[model.verdict or 'undecided']} {other}: {difference_of(model)}."
 
 
-def difference_of(fields: Hash) -> str:
+def difference_of(model: View) -> str:
     """The grounds for that verdict."""
-    if "difference" not in fields:
+    if model.difference is None:
         return "no period has had comparable cases of both"
-    difference, low, high = (float(fields["difference" + end]) for end in ("", "_low", "_high"))
     return (
-        f"its mean {fields['compared_by']} differs by {difference:+.3g} "
-        f"({low:+.3g} to {high:+.3g}), over {int(fields['compared']):,} of its cases"
+        f"its mean {model.compared_by} differs by {model.difference:+.3g} "
+        f"({model.difference_low:+.3g} to {model.difference_high:+.3g}), over {model.compared:,} of its cases"
     )
 
 
-def _verdict(whose: str, fields: Hash, now: float) -> str:
-    health = health_of(fields)
-    if health == "unknown":
-        alarm_at = float(fields.get(f"risk_alarm_at:{main_of(fields)}", 0))
-        alarm = f" Its last risk alarm was at {moment(alarm_at)}." if alarm_at else ""
-        return f"{whose} has no verdict, since its worker is of version 0.2 or older.{alarm}"
-    since = float(fields["health_since"])
-    sentence = f"{whose} has been `{health}` for {duration(max(now - since, 0))}, since {moment(since)}"
-    if health in _MEANINGS:
-        sentence += f": {_MEANINGS[health]}"
-    if figures(fields, "health_"):
-        sentence += f", with {figures(fields, 'health_')} since the onset"
+def _health(whose: str, window: View, now: float) -> str:
+    since = window.health_since
+    sentence = f"{whose} has been `{window.health}` for {duration(max(now - since, 0))}, since {moment(since)}"
+    if window.meaning.says:
+        sentence += f": {window.meaning.says}"
+    observed = figures(window.health, window.health_observed, window.health_usual)
+    if observed:
+        sentence += f", with {observed} since the onset"
     return sentence + "."
 
 
-def _about_the_bound(fields: Hash) -> str:
-    if int(fields["over_max"]):
-        return f"Its L+ bound is +∞, since max_loss is exceeded by {counted(int(fields['over_max']), 'observation')}."
-    return f"Its L+ bound is {number(fields['lplus_bound'])}."
-
-
-def _about_the_window(fields: Hash) -> Iterator[str]:
-    if risk_of(fields):
-        recent = "recent " if "recent_risk" in fields else ""
-        yield f"Its {recent}risk is {risk_of(fields)}, against a target of {target_of(fields)}."
-    if health_of(fields) == "ok" and "recent_risk" not in fields:
+def _about_the_window(window: View) -> Iterator[str]:
+    if window.risk is not None:
+        recent = "" if window.recent_risk is None else "recent "
+        yield f"Its {recent}risk is {risk_text(window)}, against a target of {plain_alpha(window.risk_target):f}."
+    if window.health == "ok" and window.recent_risk is None:
         yield "It is too early for `ok` to say much, since health goes by periods and none has a risk yet."
-    if "recent_size" in fields:
-        yield f"The mean size of its sets is {number(fields['recent_size'])}."
-    if "mean" in fields:
-        budget = f", against a budget of {fields['budget']}" if "budget" in fields else ""
-        yield f"The window's mean loss is {number(fields['mean'])}{budget}."
-        yield _about_the_bound(fields)
+    if window.recent_size is not None:
+        yield f"The mean size of its sets is {number(window.recent_size)}."
+    if window.mean is not None and window.lplus_bound is not None:
+        budget = "" if window.budget is None else f", against a budget of {spell(window.budget)}"
+        yield f"The window's mean loss is {number(window.mean)}{budget}."
+        cause = f", since max_loss is exceeded by {counted(window.over_max, 'observation')}" if window.over_max else ""
+        yield f"Its L+ bound is {number(window.lplus_bound)}{cause}."
 
-    n = int(fields["n"])
-    sentence = f"The window has {counted(n, 'observation')}"
-    if fields["model"]:
-        sentence += f" of the model {fields['model']!r}"
-    holdout = int(fields.get("holdout", 0))
-    if holdout:
-        sentence += f", and holdout data is {holdout:,} of them ({holdout / n:.0%})"
+    sentence = f"The window has {counted(window.n, 'observation')}"
+    if window.model:
+        sentence += f" of the model {window.model!r}"
+    if window.holdout:
+        sentence += f", and holdout data is {window.holdout:,} of them ({window.holdout / window.n:.0%})"
     yield sentence + "."
 
 
-def _about_the_groups(name: str, current: Hash, unhealthy: Mapping[str, Hash], now: float) -> Iterator[str]:
-    total = int(current["groups"])
-    if not total or "groups_unhealthy" not in current:
-        return
-    count = int(current["groups_unhealthy"])
-    yield f"Groups in an incident: {count or 'none'} of {total}. `cpstream status {name} --groups` ranks them all."
-    for group, fields in list(unhealthy.items())[:_GROUPS_NAMED]:
-        yield f"{_verdict(f'The group {group!r}', fields, now)} {_threshold(fields)}"
-
-
-def _threshold(fields: Hash) -> str:
-    main = main_of(fields)
-    threshold = threshold_of(fields)
-    sentence = f"Its threshold ({main}) is {number(threshold)}"
-    if threshold == math.inf:
-        effect = "no case is acted on" if fields["kind"] == "decision" else "its sets hold everything"
-        return f"{sentence}, so {effect}. {_why_infinite(fields)}"
-    if f"accepted:{main}" in fields:
-        sentence += f", which accepts {float(fields[f'accepted:{main}']):.1%} of the window"
-    if health_of(fields) == "stalled":
+def _threshold(window: View) -> str:
+    sentence = f"Its threshold ({target_text(window.main)}) is {number(window.main_threshold)}"
+    if window.main_threshold == math.inf:
+        effect = "no case is acted on" if window.kind == "decision" else "its sets hold everything"
+        return f"{sentence}, so {effect}. {_why_infinite(window)}"
+    if window.main in window.accepted:
+        sentence += f", which accepts {window.accepted[window.main]:.1%} of the window"
+    if window.health == "stalled":
         return f"{sentence}. The stall ends once it has stayed finite for a whole period."
     return sentence + "."
 
 
-def _why_infinite(fields: Hash) -> str:
-    method, _, alpha = main_of(fields).partition(":")
-    n = int(fields["n"])
-    needs = int(fields[f"needs:{method}:{alpha}"])
-    if n < needs:
-        why = f"It needs {counted(needs, 'observation')}, and has {n:,}."
-        if fields["status"] == "ok":  # which it is when not even a full window would do
+def _why_infinite(window: View) -> str:
+    method, alpha = window.main
+    needs = int(window.needs[window.main])
+    if window.n < needs:
+        why = f"It needs {counted(needs, 'observation')}, and has {window.n:,}."
+        if window.status == "ok":  # which it is when not even a full window would do
             why += " That is more than the setting `window` allows, so raise that."
-        elif health_of(fields) == "stalled":
+        elif window.health == "stalled":
             why += " The others have aged out: check that events still come, or raise `max_age`."
-    elif fields["kind"] == "decision":
-        why = f"The window can't show that even the most certain cases have a risk within {alpha}."
-        if not _light_weights(fields):
+    elif window.kind == "decision":
+        why = f"The window can't show that even the most certain cases have a risk within {plain_alpha(alpha):f}."
+        if not _light_weights(window):
             why += " Either the model is wrong too often where it is sure, or `window` is too small."
     elif method == "aci":
         why = "After many misses, aci asks for more than any value in the window. The method auto stays finite."
     else:
         why = "Too many of the window's cases are missed at any finite threshold, as when their scores are +∞."
-    return why + _light_weights(fields)
+    return why + _light_weights(window)
 
 
-def _light_weights(fields: Hash) -> str:
+def _light_weights(window: View) -> str:
     """An observation is worth its weight's share of `max_weight`. Empty unless that wastes most of the window."""
-    if "mean_weight" not in fields:
+    if window.mean_weight is None or window.max_weight is None or window.mean_weight >= window.max_weight / 2:
         return ""
-    share = float(fields["mean_weight"]) / float(fields["max_weight"])
-    if share >= 0.5:
-        return ""
-    n = int(fields["n"])
+    worth = window.n * window.mean_weight / window.max_weight
     return (
-        f" The likely cause is `max_weight`: it is {number(fields['max_weight'])} while the mean weight is "
-        f"{number(fields['mean_weight'])}, so {counted(n, 'observation')} count as {n * share:,.0f}. "
+        f" The likely cause is `max_weight`: it is {number(window.max_weight)} while the mean weight is "
+        f"{number(window.mean_weight)}, so {counted(window.n, 'observation')} count as {worth:,.0f}. "
         "Lower it to the greatest weight that can occur, or raise `window`."
     )
-
-
-def _lifetime_risk(fields: Hash) -> float | None:
-    main = main_of(fields)
-    judged = float(fields[f"judged:{main}"])
-    return float(fields[f"judged_loss:{main}"]) / judged if judged else None
-
-
-def _share(risk: float) -> str:
-    """Three decimals, unless those would hide a small risk."""
-    return f"{risk:.2g}" if 0 < risk < 0.01 else f"{risk:.3f}"

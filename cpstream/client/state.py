@@ -1,66 +1,68 @@
-"""A published hash, typed, and the choice of a threshold from it."""
+"""A published hash, typed. Whatever shows a window or looks one up reads it through this."""
 
-import json
-import math
-from collections.abc import Iterable, Mapping
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from types import MappingProxyType
-from typing import Any, Literal, Self
+from typing import Any, Self, cast
 
-from cpstream.errors import NotFound
-from cpstream.ingest.values import name_text
-from cpstream.schema.published import PUBLISHED_FIELDS, split_field
-from cpstream.schema.spelling import main_key, plain_alpha
+from cpstream.errors import Unavailable
+from cpstream.schema.healths import HEALTHS, Meaning, meaning_of
+from cpstream.schema.published import SCHEMA
+from cpstream.schema.spelling import plain_alpha
 
 Target = tuple[str, float]
 """(method, α)."""
-Wanted = tuple[str | None, float | None]
-"""The same, where None stands for the main threshold's."""
-Name = str | int | None
-"""Of a group or a model."""
-Classes = int | Iterable[str | int] | None
-"""Their names in the order of `probs`, or their number if they are named 0, 1, 2 and so on."""
 
-_ATTRIBUTES = {row.attribute: row.labels for row in PUBLISHED_FIELDS if row.attribute}
+ByTarget = Mapping[Target, float]
+
+_PLURALS = {"threshold": "thresholds", "risk_mean": "risk_means", "risk_bound": "risk_bounds"}
+_PARSERS: dict[Any, Callable[[str], Any]] = {
+    **dict.fromkeys((float, float | None), float),
+    **dict.fromkeys((str, str | None), str),
+    int: int,
+    bool: lambda text: text == "1",
+}
 
 
 @dataclass(frozen=True)
 class State:
-    """One window as its worker last published it."""
+    """One window as its worker last published it. An attribute is the published field of its name."""
 
     name: str
     group: str | None
-    kind: str
-    status: str
-    """`ok` or `warming`."""
-    model: str
-    n: int
-    events: int
-    thresholds: Mapping[Target, float]
-    risk_means: Mapping[Target, float]
-    risk_bounds: Mapping[Target, float]
-    lplus_mean: float | None
-    lplus_bound: float | None
-    budget_probability: float | None
-    drifting: bool
-    updated_at: float
-    last_id: str
     fields: Mapping[str, str]
     """The whole hash."""
     age: float
     """Seconds since a worker last vouched for it. A quiet stream does not make it older."""
+    lag: float
+    """Seconds by which the owner's reading is behind the stream."""
+    main: Target
+    kind: str
+    status: str
+    """`ok` or `warming`."""
+    health: str
+    """`ok`, `warming` or the kind of incident."""
+    model: str
+    n: int
+    events: int
+    updated_at: float
+    last_id: str
+    thresholds: ByTarget
+    risk_means: ByTarget = field(default_factory=dict)
+    risk_bounds: ByTarget = field(default_factory=dict)
+    accepted: ByTarget = field(default_factory=dict)
     mean: float | None = None
+    lplus_mean: float | None = None
+    lplus_bound: float | None = None
+    budget_probability: float | None = None
+    drifting: bool = False
     effective_n: float | None = None
-    accepted: Mapping[Target, float] = field(default_factory=dict)
     recent_risk: float | None = None
     recent_risk_low: float | None = None
     recent_risk_high: float | None = None
     recent_size: float | None = None
-    health: str | None = None
-    """`ok`, `warming` or the kind of incident. None while the owner is of version 0.2."""
-    main: Target = ("split", 0.1)
-    lag: float | None = 0.0
-    """Seconds by which the owner's reading is behind the stream. None while it is of version 0.2."""
     verdict: str | None = None
     """For a model that isn't live: `better`, `worse` or `undecided`, against the live one."""
     difference: float | None = None
@@ -69,105 +71,91 @@ class State:
     compared: int = 0
 
     @classmethod
-    def _parse(cls, name: str, group: str | None, fields: dict[str, str], age: float, lag: float | None = 0.0) -> Self:
-        numbers: dict[str, Any] = {name: {} if labels else None for name, labels in _ATTRIBUTES.items()}
-        for full_name, text in fields.items():
-            row, labels = split_field(full_name)
-            if row and row.attribute and labels:
-                numbers[row.attribute][labels[0], float(labels[1])] = float(text)
-            elif row and row.attribute:
-                numbers[row.attribute] = float(text)
-        numbers |= {name: MappingProxyType(numbers[name]) for name, labels in _ATTRIBUTES.items() if labels}
-        return cls(
-            name=name,
-            group=group,
-            kind=fields["kind"],
-            status=fields["status"],
-            model=fields["model"],
-            n=int(fields["n"]),
-            events=int(fields["events"]),
-            drifting=fields.get("drifting") == "1",
-            updated_at=float(fields["updated_at"]),
-            last_id=fields["last_id"],
-            fields=MappingProxyType(fields),
-            age=age,
-            lag=lag,
-            main=main_target(fields),
-            health=fields.get("health"),
-            verdict=fields.get("verdict"),
-            compared=int(fields.get("compared", 0)),
-            **numbers,
-        )
+    def parse(
+        cls, name: str, fields: Mapping[str, str], group: str | None = None, age: float = 0.0, lag: float = 0.0
+    ) -> Self:
+        """From a hash of the calibrator `name`. Raises `Unavailable` if that can't be read."""
+        if fields.get("schema", str(SCHEMA)) != str(SCHEMA):
+            raise Unavailable(f"{name} is published in schema {fields['schema']}: upgrade this client")
+        if "schema" in fields and "main" not in fields:
+            raise Unavailable(f"{name} was last published by cpstream 0.2 or older: start a current worker")
+        parsers, labelled = _attributes(cast(Hashable, cls))
+        try:
+            values = {key: parse(fields[key]) for key, parse in parsers.items() if key in fields}
+            by_target: dict[str, dict[Target, float]] = {}
+            for key, text in fields.items():
+                head, _, target = key.partition(":")
+                if target and head in labelled:
+                    by_target.setdefault(labelled[head], {})[parse_target(target)] = float(text)
+            values |= {key: MappingProxyType(numbers) for key, numbers in by_target.items()}
+            return cls(name, group, MappingProxyType(fields), age, lag, parse_target(fields["main"]), **values)
+        except (KeyError, TypeError, ValueError) as error:
+            raise Unavailable(f"the hash of {name} is damaged: {error!r}") from None
 
 
 @dataclass(frozen=True)
-class Lookup:
-    """A threshold, with where it came from and why."""
+class View(State):
+    """A `State` with the further fields that the commands and the pages show, and what follows from them."""
 
-    value: float
-    source: Literal["group", "pooled", "default", "none"]
-    """`none` means +∞ for want of data."""
-    reason: Literal["ok", "too_little_data", "unknown_group"]
-    """Why the window that was asked for did not answer, or `ok` if it did."""
-    age: float
-    lag: float | None = 0.0
-    """As in `State`."""
+    needs: ByTarget = field(default_factory=dict)
+    judged: ByTarget = field(default_factory=dict)
+    judged_loss: ByTarget = field(default_factory=dict)
+    judged_sized: ByTarget = field(default_factory=dict)
+    judged_size: ByTarget = field(default_factory=dict)
+    risk_alarms: ByTarget = field(default_factory=dict)
+    health_since: float = 0.0
+    health_observed: float | None = None
+    health_usual: float | None = None
+    recent_target: float | None = None
+    max_loss: float = 1.0
+    budget: float | None = None
+    over_max: int = 0
+    holdout: int = 0
+    mean_weight: float | None = None
+    max_weight: float | None = None
+    drift_evidence: float | None = None
+    compared_by: str = ""
+    groups: int = 0
+    groups_unhealthy: int = 0
+    groups_harmed: int = 0
+    group_alarm_at: float = 0.0
+    heartbeat_at: float = 0.0
+    lossy_rebuilds: int = 0
+
+    @property
+    def main_threshold(self) -> float:
+        return self.thresholds[self.main]
+
+    @property
+    def meaning(self) -> Meaning:
+        """That of its health."""
+        return meaning_of(self.health)
+
+    @property
+    def risk(self) -> float | None:
+        """The recent risk or, for want of that, the lifetime risk. None if nothing has been judged."""
+        if self.recent_risk is not None:
+            return self.recent_risk
+        return self.lifetime_risk(self.main)
+
+    @property
+    def risk_target(self) -> float:
+        """The α to compare `risk` with."""
+        return self.main[1] if self.recent_risk is None else self.recent_target or self.main[1]
+
+    @property
+    def gravity(self) -> tuple[bool, int, float]:
+        """A key that sorts the worst window first: by health, and then by risk as a multiple of its target."""
+        rank = list(HEALTHS).index(self.health) if self.health in HEALTHS else 0
+        return not self.meaning.is_incident, rank, -(self.risk or 0) / self.risk_target
+
+    def lifetime_risk(self, target: Target) -> float | None:
+        return self.judged_loss[target] / self.judged[target] if self.judged.get(target) else None
 
 
-def resolve(wanted: Wanted, main: Target) -> Target:
-    """The method and α that were asked for, with the main threshold's in place of each None."""
-    method, alpha = wanted
-    main_method, main_alpha = main
-    if method is None:
-        method = main_method
-    if alpha is None:
-        return method, main_alpha
+def parse_target(text: str) -> Target:
+    method, alpha = text.split(":")
     return method, float(alpha)
-
-
-def published_target(pooled: State, wanted: Wanted) -> Target:
-    """The method and α that a look-up means. Raises `NotFound` if there is no such threshold."""
-    target = resolve(wanted, pooled.main)
-    if target not in pooled.thresholds:  # α may have come out of arithmetic, as 1 − 0.9 does
-        close = (t for t in pooled.thresholds if t[0] == target[0] and math.isclose(t[1], target[1], rel_tol=1e-7))
-        target = next(close, target)
-    if target not in pooled.thresholds:
-        known = ", ".join(f"{method} at {alpha}" for method, alpha in sorted(pooled.thresholds))
-        raise NotFound(f"{pooled.name} has no method {target[0]!r} at alpha {target[1]}; it has {known}")
-    return target
-
-
-def choose(
-    pooled: State, own: State | None, wanted: Wanted, default: float | None, fallback: bool, age: float
-) -> Lookup:
-    """`own` is the window that was asked for, which may be `pooled`, or None for a group never seen."""
-    target = published_target(pooled, wanted)
-    if own and _has_enough(own, target):
-        return Lookup(own.thresholds[target], "pooled" if own is pooled else "group", "ok", age, pooled.lag)
-    reason: Literal["too_little_data", "unknown_group"] = "too_little_data" if own else "unknown_group"
-    if fallback and _has_enough(pooled, target):
-        return Lookup(pooled.thresholds[target], "pooled", reason, age, pooled.lag)
-    if default is not None:
-        return Lookup(default, "default", reason, age, pooled.lag)
-    return Lookup(math.inf, "none", reason, age, pooled.lag)
-
-
-def as_name(name: Name) -> str | None:
-    """As `record` would write it. None if it is absent."""
-    if name is not None and type(name) is not str:
-        name = name_text(name)
-    return name or None
-
-
-def class_groups(name: str, current: Mapping[str, Any], classes: Classes) -> tuple[str, ...]:
-    """The group of each class, in the order of `probs`. `current` is the calibrator's pooled hash."""
-    if current.get("group_by", "y_true") != "y_true":
-        raise NotFound(f'{name} has no threshold for each class: set group_by = "y_true" for it')
-    if classes is None:
-        if "classes" not in current:
-            raise NotFound(f"{name} has no setting classes, so give their names or their number as classes")
-        classes = json.loads(current["classes"])
-    return tuple(map(name_text, classes if isinstance(classes, Iterable) else range(classes)))
 
 
 def target_text(target: Target) -> str:
@@ -175,20 +163,10 @@ def target_text(target: Target) -> str:
     return f"{target[0]}:{plain_alpha(target[1]):f}"
 
 
-def main_target(fields: Mapping[str, str]) -> Target:
-    """A worker of version 0.2 names none, so it is what the setting `main` would default to."""
-    key = fields.get("main")
-    if key is None:
-        keys = [name.split(":")[1:] for name in fields if name.startswith("threshold:")]
-        key = main_key(None, None, [method for method, _ in keys], [alpha for _, alpha in keys])
-    method, alpha = key.split(":")
-    return method, float(alpha)
-
-
-def _has_enough(state: State, target: Target) -> bool:
-    """A +∞ from a window that is large enough is a real answer, which no default may replace."""
-    if target not in state.thresholds:  # a group's hash, just after the settings changed
-        return False
-    if state.thresholds[target] < math.inf:
-        return True
-    return state.n >= int(state.fields[f"needs:{target_text(target)}"])
+@cache
+def _attributes(cls: Any) -> tuple[dict[str, Callable[[str], Any]], dict[str, str]]:
+    """How to parse each plain field that the class has, and the attribute for each field that has a target."""
+    own = dataclasses.fields(cls)[6:]  # the first six are no plain fields
+    singulars = {plural: singular for singular, plural in _PLURALS.items()}
+    parsers = {one.name: _PARSERS[one.type] for one in own if one.type != ByTarget}
+    return parsers, {singulars.get(one.name, one.name): one.name for one in own if one.type == ByTarget}

@@ -1,5 +1,6 @@
 """One calibrator's settings, and what follows from them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -10,16 +11,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ByteSize, Field, ValidationError, field_validator, model_validator
 
 from cpstream.config.values import Alpha, Bytes, Count, Duration, DurationOrZero, Section, Text, explained
-from cpstream.core.places import HALF_BYTES
 from cpstream.kinds import KINDS
 from cpstream.kinds.base import Kind, KindSettings
 from cpstream.measures import CLASS_MEASURES, MEASURES
 from cpstream.methods import METHODS
 from cpstream.methods.targets import Targets
-from cpstream.schema.events import BATCH, EVENT_FIELDS, MAX_NAME_BYTES, MAX_STEPS
+from cpstream.schema.events import BATCH, EVENT_FIELDS, HALF_BYTES, MAX_NAME_BYTES, MAX_STEPS
 from cpstream.schema.naming import BY_CLASS, JOINED, FieldMap, Naming
-from cpstream.schema.spelling import main_key, plain_alpha
+from cpstream.schema.spelling import plain_alpha
 
+_GROUP_OBSERVATIONS = 20_000_000  # what all of a model's groups may hold, unless max_groups is given
 _MIRRORED = 1_000_000  # a larger sorted set takes over 100 MB of Redis, and many seconds to fill
 _MOST_JUDGED_LOSS = 1e290  # so that the sum of a window's weighted losses can't overflow
 _OF_SOME_KINDS = frozenset().union(*(kind.own_settings for kind in KINDS.values()))
@@ -149,20 +150,20 @@ class CalibratorConfig(Section):
         if alpha:
             with suppress(ArithmeticError):
                 alpha = f"{plain_alpha(alpha):f}"
-        key = main_key(method or None, alpha or None, self.method_names, alphas)
-        method, alpha = key.split(":", 1)
+        method = method or ("split" if "split" in self.method_names else self.method_names[0])
+        alpha = alpha or ("0.1" if "0.1" in alphas else alphas[0])
         if method not in self.method_names or alpha not in alphas:
             known = f"methods ({', '.join(self.method_names)}), and may add a colon and one of alphas"
             raise ValueError(f"main must be one of {known}, not {self.main!r}")
-        return key
+        return f"{method}:{alpha}"
 
     @cached_property
     def naming(self) -> Naming:
         return Naming(self.fields, self.payload, is_ours=self.stream is None, classes=self.classes or ())
 
     @cached_property
-    def class_names(self) -> list[str] | None:
-        return list(map(str, self.classes)) if self.classes else None
+    def class_names(self) -> list[str]:
+        return list(map(str, self.classes or ()))
 
     @cached_property
     def positive_index(self) -> int | None:
@@ -177,6 +178,23 @@ class CalibratorConfig(Section):
     def most_remembered(self) -> int:
         """How many ids may be remembered, to recognise duplicates."""
         return min(self.max_pending, self.max_pending_bytes // HALF_BYTES)
+
+    @property
+    def most_groups(self) -> int:
+        """`max_groups`, or its default."""
+        if self.max_groups is None:
+            return min(1000, _GROUP_OBSERVATIONS // self.window)
+        return self.max_groups
+
+    @property
+    def lifetime(self) -> float:
+        """How long an observation stays in its window. Rounding never drops one that is exactly `max_age` old."""
+        return self.max_age + 1e-6 if self.max_age else math.inf
+
+    @property
+    def groups_follow_drift(self) -> bool:
+        """Whether the pooled window's drift alarm shortens the groups' windows too, as they have none of their own."""
+        return self.on_drift == "reset" and not self.drift_groups
 
     @cached_property
     def meaning(self) -> dict[str, Any]:

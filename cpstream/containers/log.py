@@ -1,6 +1,6 @@
 """Rows of numbers in order of arrival, of which the oldest can be forgotten."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import final
 
 import numpy as np
@@ -26,7 +26,11 @@ class Log:
     (1, 3, 7.0, array([6., 7.]))
     """
 
-    def __init__(self, names: Sequence[str], start: int = 0) -> None:
+    def __init__(self, names: Sequence[str], start: int = 0, name: str = "") -> None:
+        self.name = name
+        """Which of its window's logs it is, in Redis."""
+        self.absent: dict[str, float] = {}
+        """For a column that a stored log may lack, the number that its rows then get."""
         self.names = tuple(names)
         self.width: i64 = len(names)
         self.start: i64 = start
@@ -92,7 +96,7 @@ class Log:
         for at in range(column, len(self._numbers), self.width):
             self._numbers[at] = min(self._numbers[at], most)
 
-    def load(self, stored: "Log", absent: Mapping[str, float]) -> None:
+    def load(self, stored: "Log") -> None:
         """Take over a stored log's rows. A column that it lacks is filled with its value in `absent`."""
         self.start = stored.start
         self.end = stored.end
@@ -102,6 +106,8 @@ class Log:
             return
         rows = np.empty((len(stored), self.width))
         for column, name in enumerate(self.names):
-            rows[:, column] = stored.column(name, stored.start, stored.end) if name in stored.names else absent[name]
+            rows[:, column] = (
+                stored.column(name, stored.start, stored.end) if name in stored.names else self.absent[name]
+            )
         self._numbers = vec[float](rows.ravel())
         self._offset = stored.start

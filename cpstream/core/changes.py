@@ -1,34 +1,16 @@
 """What the core has done since it was last asked."""
 
+import math
 from collections import deque
-from collections.abc import Mapping
-from typing import NamedTuple, final
+from typing import final
 
 from cpstream.core.window import Window
 from cpstream.events.decoded import Observation
-from cpstream.monitors.base import Outcome
+from cpstream.monitors.base import Change, Outcome
 from cpstream.schema.published import MAX_CHANGES, Fields
 from cpstream.schema.spelling import StreamId
 
 RETIMED = "had a time so far out of order, or in the future, that they will outstay max_age; send the oldest first"
-
-
-class Change(NamedTuple):
-    """An entry for the record of changes: a cause of a jump in a threshold, or an alarm."""
-
-    type: str
-    id: StreamId
-    at: float
-    model: str
-    before: Mapping[str, float]
-    after: Mapping[str, float]
-    """With `before`: the thresholds by `METHOD:ALPHA`, of the group's window if there is a group."""
-    group: str | None = None
-    key: str = ""
-    """`METHOD:ALPHA`, for a risk alarm."""
-    detail: str = ""
-    figures: Mapping[str, float | str] | None = None
-    """What an incident or a recovery says of itself."""
 
 
 @final
@@ -76,17 +58,26 @@ class Changes:
         self.removed.append(window)
         self.windows.pop(window, None)
 
-    def record(self, change: Change) -> None:
+    def record(self, change: Change, stream_id: StreamId, at: float, model: str, group: str | None = None) -> None:
+        """Add to the record of changes. A time that the change has already stands."""
+        change.id = stream_id
+        change.at = at if math.isnan(change.at) else change.at
+        change.model = model
+        change.group = group
         self.records.append(change)
         self.latest[change.type] = change.at
 
-    def record_alarms(self, window: Window, model: str) -> None:
-        """Move a window's alarms into the record."""
-        for alarm in window.alarms:
-            at = window.updated_at if alarm.at is None else alarm.at
-            change = Change(alarm.type, window.last_id, at, model, alarm.before, alarm.after, window.group, alarm.key)
-            self.record(change._replace(figures=alarm.figures))
-        window.alarms.clear()
+    def note(self, window: Window, model: str) -> None:
+        """A window of this model has changed. Collect what its monitors have written."""
+        self.windows[window] = None
+        if not window.records and not window.timeline:
+            return
+        for change in window.records:
+            self.record(change, window.last_id, window.updated_at, model, window.group)
+        for entry in window.timeline:
+            self.timeline.append((window.last_id, {**entry, "model": model}))
+        window.records.clear()
+        window.timeline.clear()
 
     def clear_halves(self) -> None:
         self.halves = {}

@@ -12,18 +12,20 @@ does one slice of them. Nothing depends on that: `take` and `collect` finish wha
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Final, final
+from typing import Any, ClassVar, Final, final
 
-from cpstream.core.changes import Change, Changes
+from cpstream import codec
+from cpstream.config import CalibratorConfig
+from cpstream.core.changes import Changes
 from cpstream.core.halves import unpack
 from cpstream.core.join import Join, Pair
 from cpstream.core.model import LONG_AGO, Model
 from cpstream.core.models import Models
 from cpstream.core.seen import fingerprint_of
-from cpstream.core.settings import Settings
-from cpstream.core.tallies import JoinTallies, Tallies
+from cpstream.core.tallies import Tallies
 from cpstream.core.window import Window
 from cpstream.events.decoded import Case, Event, GroupReset, Label, Observation, Prediction, Rejected, Reset
+from cpstream.monitors.base import Change
 from cpstream.schema.events import Problem, Unusable
 from cpstream.schema.spelling import StreamId
 
@@ -34,12 +36,14 @@ _SLICE: Final = 16  # chores
 class Core:
     """Takes events in order. Each is rejected, skipped, held for its other half, or judged and put in its windows."""
 
-    def __init__(self, settings: Settings, now: float = 0.0) -> None:
-        self.settings = settings
-        self.models = Models(settings, now)
-        self.tallies = Tallies({})
-        self.join_tallies = JoinTallies({})
-        self.join = _new_join(settings, self.join_tallies)
+    stored: ClassVar[tuple[str, ...]] = ("last_id", "clock", "tallies", "models")
+
+    def __init__(self, config: CalibratorConfig, now: float = 0.0) -> None:
+        self.config = config
+        self._lifetime = config.lifetime
+        self.models = Models(config, now)
+        self.tallies = Tallies()
+        self.join = None if config.label_timeout is None else Join(config, self.tallies)
         self.last_id: StreamId = (0, 0)
         self.clock = LONG_AGO
         """The stream's time: that of the latest event that was used, or of the latest quiet moment."""
@@ -88,10 +92,8 @@ class Core:
     def deadline(self) -> float:
         """Until this time, `wait_until` would change nothing."""
         deadline = math.inf if self.join is None else self.join.places.deadline()
-        ageing = self.settings.window.ageing
-        if ageing is not None:
-            for model in self.models.all:
-                deadline = min(deadline, model.oldest() - ageing.cutoff(0.0))
+        for model in self.models.all:
+            deadline = min(deadline, model.oldest() + self._lifetime)
         return deadline
 
     def catch_up(self) -> bool:
@@ -111,23 +113,17 @@ class Core:
         self.tallies.change_at.update(changes.latest)
         return changes
 
-    def record(self, type_: str, now: float, before: Mapping[str, float], detail: str) -> None:
-        """Record a change that no event made, such as new settings."""
+    def record(self, type_: str, now: float, before: Mapping[str, float], detail: str) -> Change:
+        """Record a change in the live model's pooled window, whose thresholds were `before`."""
         live = self.models.live
-        after = live.pooled.engine.thresholds()
-        self.changes.record(Change(type_, self.last_id, now, live.name, before, after, detail=detail))
+        change = Change(type_, before, live.pooled.engine.thresholds(), detail)
+        self.changes.record(change, self.last_id, now, live.name)
+        return change
 
     # What is stored
 
-    def state(self) -> dict[str, Any]:
-        """All but the windows and the join's records, as JSON."""
-        return {
-            "last_id": self.last_id,
-            "clock": self.clock,
-            "tallies": self.tallies.state(),
-            "join": self.join_tallies.fields(),
-            **self.models.state(),
-        }
+    def count_waiting(self) -> int:
+        return 0 if self.join is None else self.join.places.pending()
 
     def count_halves(self) -> int:
         return 0 if self.join is None else len(self.join.places)
@@ -136,26 +132,33 @@ class Core:
         """The join's records, by place."""
         return {} if self.join is None else self.join.places.records()
 
+    def pack(self) -> bytes:
+        """The whole state, for `unpack`. It must have been collected. O(state)."""
+        return codec.pack([self, self.windows(), list(self.halves().items())])
+
+    @staticmethod
+    def unpack(config: CalibratorConfig, packed: bytes) -> "Core":
+        record, windows, halves = codec.unpack(packed)
+        core = Core(config)
+        core.restore(record, [Window.restore(config, window) for window in windows], dict(halves), 0.0)
+        return core
+
     def restore(
-        self, state: Mapping[str, Any], windows: Sequence[Window], halves: Mapping[bytes, bytes], now: float
+        self, record: Mapping[str, Any], windows: Sequence[Window], halves: Mapping[bytes, bytes], now: float
     ) -> None:
         """Fill a new core with what was stored. What the settings no longer allow is let go, as a change."""
-        self.last_id = (state["last_id"][0], state["last_id"][1])
-        self.clock = state["clock"]
-        self.tallies = Tallies(state["tallies"])
-        self.join_tallies = JoinTallies(state["join"])
-        self.models.restore(state, windows)
+        self.models.restore(record["models"], windows)
+        codec.fill(self, {**record, "models": None})
         generations = {0} | {model.generation for model in self.models.all}  # a label alone has 0
-        self.join = _new_join(self.settings, self.join_tallies)
         if self.join is not None:
             self.join.places.restore(halves, generations)
         elif halves:
-            for record in halves.values():
-                half = unpack(record, 0)
+            for packed in halves.values():
+                half = unpack(packed, 0)
                 if not half.is_finished and half.generation in generations:
-                    self.join_tallies.expire(1, now)
+                    self.tallies.expire(1, now)
             self.changes.clear_halves()
-        while len(self.models.all) > self.settings.models.most:
+        while len(self.models.all) > self.config.max_models:
             self._retire_idlest(now, "max_models was lowered")
 
     # Events
@@ -186,7 +189,7 @@ class Core:
         elif isinstance(case, Observation):
             case.clock = self.clock
             if self._is_repeat(model, case):
-                self.join_tallies.duplicates += 1
+                self.tallies.duplicates += 1
             else:
                 self._observe(model, case)
         elif isinstance(case, Prediction):
@@ -251,11 +254,11 @@ class Core:
         if dropped:
             why += f"; {dropped} waiting predictions were dropped"
         live = self.models.live.pooled.engine.thresholds()
-        self.changes.record(Change("retirement", self.last_id, clock, model.name, live, live, detail=why))
+        self.changes.record(Change("retirement", live, live, why), self.last_id, clock, model.name)
 
     def _drop_predictions(self, model: Model, clock: float) -> int:
         dropped = 0 if self.join is None else self.join.places.drop(model.generation)
-        self.join_tallies.expire(dropped, clock)
+        self.tallies.expire(dropped, clock)
         return dropped
 
     def _command(self, command: Event) -> None:
@@ -279,7 +282,9 @@ class Core:
             details.append(f"{dropped} waiting halves were dropped")
         self.changes.switched = True
         self.changes.windows[model.pooled] = None
-        self.record("reset" if is_reset else "promotion", self.clock, before, "; ".join(details))
+        change = self.record("reset" if is_reset else "promotion", self.clock, before, "; ".join(details))
+        if replaced != model.name:
+            change.figures["replaces"] = replaced
 
     def _make_live(self, name: str | None) -> Model:
         models = self.models
@@ -290,8 +295,7 @@ class Core:
         if model is None:
             model = self._create(name or "")
         if model is not was_live:
-            models.live = model
-            models.promoted_at = self.last_id
+            models.make_live(model, self.last_id)
         if model.name or model.active_at != LONG_AGO:  # otherwise the first model that is named is still to be live
             was_live.active_at = self.clock
             model.active_at = self.clock
@@ -308,8 +312,8 @@ class Core:
         model.reset_id = self.last_id
         self._were_empty = model.pooled.is_fresh
         model.pooled.reset(self.last_id, self.clock)
-        self.changes.record_alarms(model.pooled, self._emptied_model)
-        self._to_empty = list(model.groups.windows.values())
+        self.changes.note(model.pooled, self._emptied_model)
+        self._to_empty = list(model.groups.values())
         self._emptied_at = (self.last_id, self.clock)
         self._may_have_chores = True
         return dropped
@@ -321,14 +325,13 @@ class Core:
         if model is None or window is None:
             name = command.model or self.models.live.name
             why = "there is no such group, so nothing was emptied"
-            self.changes.record(Change("reset", self.last_id, self.clock, name, {}, {}, command.group, detail=why))
+            self.changes.record(Change("reset", {}, {}, why), self.last_id, self.clock, name, command.group)
             return
         before = window.engine.thresholds()
         window.reset(self.last_id, self.clock)
-        self.changes.record_alarms(window, model.name)
+        self.changes.note(window, model.name)
         after = window.engine.thresholds()
-        self.changes.record(Change("reset", self.last_id, self.clock, model.name, before, after, command.group))
-        self.changes.windows[window] = None
+        self.changes.record(Change("reset", before, after), self.last_id, self.clock, model.name, command.group)
         self.changes.windows[model.pooled] = None  # whose hash counts the groups that are unhealthy
 
     # Time
@@ -351,8 +354,7 @@ class Core:
         if self._to_empty:
             window = self._to_empty.pop()
             window.reset(*self._emptied_at)
-            self.changes.record_alarms(window, self._emptied_model)
-            self.changes.windows[window] = None
+            self.changes.note(window, self._emptied_model)
             return True
         if self.join is None:
             return self._expire_one(self.clock)
@@ -368,9 +370,5 @@ class Core:
         return True
 
     def _expire_one(self, clock: float) -> bool:
-        ageing = self.settings.window.ageing
-        return ageing is not None and any(model.expire_one(ageing, clock, self.changes) for model in self.models.all)
-
-
-def _new_join(settings: Settings, tallies: JoinTallies) -> Join | None:
-    return None if settings.join is None else Join(settings, settings.join, tallies)
+        cutoff = clock - self._lifetime
+        return cutoff > -math.inf and any(model.expire_one(cutoff, self.changes) for model in self.models.all)

@@ -4,7 +4,7 @@ import math
 from typing import Final
 
 from cpstream._arrays import Floats
-from cpstream.core.settings import WindowSettings
+from cpstream.config import CalibratorConfig
 from cpstream.engines.base import Engine
 from cpstream.engines.decisions import Decisions
 from cpstream.methods.base import DecisionMethod, Method
@@ -13,18 +13,18 @@ from cpstream.schema.published import Fields
 _MOST_NEEDED: Final = 1e15  # where `needs` stops, as weights may be next to nothing
 
 
-def estimate(settings: WindowSettings, engine: Engine) -> Fields:
+def estimate(config: CalibratorConfig, engine: Engine) -> Fields:
     n = int(engine.log.end) - engine.first
     weights = engine.weights()
     thresholds = engine.thresholds()
     assessed = {threshold: engine.assess(threshold) for threshold in set(thresholds.values())}
 
     fields: Fields = {"n": n, "status": "ok"}
-    for method in settings.targets.methods:
+    for method in config.targets.methods:
         threshold = thresholds[method.key]
         least = _needs_by_weight(method, threshold, weights)
         needs = max(least, _needs_to_decide(method, threshold, engine))
-        if least <= settings.size and n < min(needs, settings.size):
+        if least <= config.window and n < min(needs, config.window):
             fields["status"] = "warming"
         fields["threshold:" + method.key] = threshold
         fields["needs:" + method.key] = needs
@@ -34,7 +34,7 @@ def estimate(settings: WindowSettings, engine: Engine) -> Fields:
         fields["effective_n"] = _effective_n(weights)
         if len(weights):
             fields["mean_weight"] = float(weights.mean())
-    fields.update(settings.kind.summarise(engine))
+    fields.update(config.rules.summarise(engine.values(), weights))
     return fields
 
 

@@ -19,11 +19,11 @@ from typing import final
 from librt.vecs import vec
 from mypy_extensions import mypyc_attr
 
+from cpstream.config import CalibratorConfig
 from cpstream.core.changes import Changes
 from cpstream.core.halves import Half
 from cpstream.core.places import Places, id_of
-from cpstream.core.settings import JoinSettings, Settings
-from cpstream.core.tallies import JoinTallies
+from cpstream.core.tallies import Tallies
 from cpstream.events.decoded import Case, Event, Label, Observation, Origin, Prediction
 from cpstream.kinds.classes import label_group
 from cpstream.schema.events import Reason, Unusable
@@ -43,13 +43,14 @@ class Pair:
 class Join:
     """Pairs each prediction with its label, by `id`. A half that is refused raises `Unusable`."""
 
-    def __init__(self, settings: Settings, own: JoinSettings, tallies: JoinTallies) -> None:
-        self._own = own
-        self._kind = settings.window.kind
-        self._offer_size = settings.window.targets.offer_size
-        self._groups = settings.groups
+    def __init__(self, config: CalibratorConfig, tallies: Tallies) -> None:
+        self._kind = config.rules
+        self._offer_size = config.targets.offer_size
+        self._default = config.default_label
+        self._groups_by_label = config.group_by == "y_true"
+        self._class_names = config.class_names
         self._tallies = tallies
-        self.places = Places(own)
+        self.places = Places(config)
 
     def add_prediction(
         self, prediction: Prediction, generation: int, ticket: vec[float], clock: float, changes: Changes
@@ -63,7 +64,7 @@ class Join:
             return None
         pair = self._pair(new, prediction.key, prediction, clock)
         place = self.places.for_prediction(prediction.key, held)
-        if pair is not None and self._own.default_label is None:
+        if pair is not None and self._default is None:
             self.places.finish(place, held.get(place), new, clock, changes)
             return pair
         self._wait(place, held.get(place), new, clock, changes)
@@ -88,16 +89,16 @@ class Join:
             assert pair is not None
             pairs.append(pair)
         for place, half in waiting:
-            if self._own.default_label is None:
+            if self._default is None:
                 self.places.finish(place, half, half, clock, changes)
             else:  # every pair waits out its time, so that quick labels don't crowd the window
                 self.places.update(place, half, changes)
-        return pairs if self._own.default_label is None else []
+        return pairs if self._default is None else []
 
     def time_out(self, changes: Changes) -> Pair | None:
         """End the oldest wait, at the time that it runs out. Returns its pair, if `label_default` lets it make one."""
         place, half = self.places.oldest_waiting()
-        due = half.since + self._own.timeout
+        due = half.since + self.places.timeout
         if self.places.is_dropped(half):
             self.places.free(place, half, changes)
             return None
@@ -117,14 +118,14 @@ class Join:
     def could_refuse(self, events: Sequence[Event]) -> bool:
         """Whether one of these events might be refused. It changes nothing, and errs towards True."""
         by_id: dict[bytes, list[Half]] = {}
-        classes = max(len(self._groups.class_names), 2)
+        classes = max(len(self._class_names), 2)
         for event in events:
             if isinstance(event, Prediction):
                 by_id.setdefault(event.key, []).append(Half(0, None, event, None))
                 classes = max(classes, len(event.forecast.probs))
             elif isinstance(event, Label):
                 by_id.setdefault(event.key, []).append(Half(0, None, None, event))
-        longest_ticket = self._offer_size * (1 + classes if self._groups.by_label else 2)
+        longest_ticket = self._offer_size * (1 + classes if self._groups_by_label else 2)
         if not self.places.has_room_for([half for halves in by_id.values() for half in halves], longest_ticket):
             return True
         try:
@@ -144,7 +145,7 @@ class Join:
             if half.generation == new.generation and half.group == new.group:
                 return True
             predictions += 0 if half.is_lone_label() else 1
-        return predictions >= self._own.max_predictions
+        return predictions >= self.places.max_predictions
 
     def _wait(self, place: bytes, replaced: Half | None, half: Half, clock: float, changes: Changes) -> None:
         if not self.places.has_room(half, replaced):
@@ -178,13 +179,13 @@ class Join:
             observation.label = label.value
         self._kind.complete(observation, prediction.forecast)
         observation.group = half.group
-        if self._groups.by_label:
-            observation.group = label_group(observation.label, self._groups.class_names)
+        if self._groups_by_label:
+            observation.group = label_group(observation.label, self._class_names)
         return Pair(observation, half.generation)
 
     def _default_label(self, prediction: Prediction) -> Label | None:
         """`label_default`. For a decision that has only a certainty, it is the loss."""
-        value = self._own.default_label
+        value = self._default
         if value is None:
             return None
         label = Label(prediction.origin)

@@ -1,10 +1,11 @@
 """`label_lag`: judging each observation at the offer of some events earlier."""
 
-from collections.abc import Sequence
-from typing import final
+import math
+from typing import ClassVar, final
 
 from librt.vecs import vec
 
+from cpstream.config import CalibratorConfig
 from cpstream.containers.log import Log
 
 
@@ -12,9 +13,12 @@ from cpstream.containers.log import Log
 class Lag:
     """A window's recent offers, each after the serial of the observation that it was made for."""
 
-    def __init__(self, events: int, offer_names: Sequence[str]) -> None:
-        self._events = events
-        self.log = Log(["serial", *offer_names])
+    stored: ClassVar[tuple[str, ...]] = ("log",)
+
+    def __init__(self, config: CalibratorConfig) -> None:
+        self._events: int = config.label_lag
+        self.log = Log(["serial", *config.targets.offer_names], name="lag")
+        self.log.absent = dict.fromkeys(config.targets.offer_names, math.inf)
 
     def delay(self, serial: int, offer: vec[float]) -> vec[float]:
         """Note the offer that stands now, and return the oldest that is within the lag."""

@@ -1,18 +1,17 @@
 """One model's windows: the pooled one, which takes all its observations, and one for each group."""
 
+import heapq
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, Final, final
+from collections import defaultdict
+from typing import ClassVar, Final, final
 
 from librt.vecs import extend, vec
 
+from cpstream.config import CalibratorConfig
 from cpstream.containers.vectors import filled
 from cpstream.core.changes import Changes, Judged
 from cpstream.core.comparison import Comparison
-from cpstream.core.groups import Groups
 from cpstream.core.judging import judge, size_sets_by_class
-from cpstream.core.settings import Ageing, Settings
-from cpstream.core.timeline import timeline_entry
 from cpstream.core.window import Window
 from cpstream.events.decoded import Forecast, Observation
 from cpstream.kinds.classes import is_index, label_group
@@ -27,6 +26,8 @@ _ALARMS_OF_HARM: Final = ("risk_alarm", "budget_alarm")  # which are those that 
 class Serials:
     """Numbers for a calibrator's windows, of which none is used twice."""
 
+    stored: ClassVar[tuple[str, ...]] = ("last",)
+
     def __init__(self) -> None:
         self.last = 0
 
@@ -37,36 +38,53 @@ class Serials:
 
 @final
 class Model:
-    """One version of the deployed model, with its windows."""
+    """One version of the deployed model, with its windows.
 
-    def __init__(self, settings: Settings, serials: Serials, name: str, generation: int, pooled: Window) -> None:
-        self._settings = settings
+    Under `max_age` the groups' windows are also in a heap, each at a time no later than its oldest observation's. So
+    ageing costs O(log groups) for each window that loses an observation, and nothing for the others.
+    """
+
+    stored: ClassVar[tuple[str, ...]] = (
+        *("name", "serial", "generation", "active_at", "latest"),
+        *("groups_overflow", "group_alarm_at", "reset_id", "comparisons"),
+    )
+
+    def __init__(self, config: CalibratorConfig, serials: Serials, name: str, generation: int, pooled: Window) -> None:
+        self._config = config
         self._serials = serials
-        self._kind = settings.window.kind
-        self._targets = settings.window.targets
+        self._kind = config.rules
+        self._targets = config.targets
+        self._groups_by_label = config.group_by == "y_true"
+        self._most_groups = config.most_groups
+        self._max_age: float = config.max_age or math.inf
+        self.serial = pooled.serial
         self.name = name
         """Empty if it has none."""
         self.generation = generation
         """A number that is new at each reset, by which waiting predictions know whether they still belong here."""
         self.pooled = pooled
-        self.groups = Groups(settings.window.ageing)
+        self.groups: dict[str, Window] = {}
+        self.groups_overflow = 0
+        """Events whose group found no room."""
+        self._heap: list[tuple[float, int, Window]] = []
+        self._oldest_group = math.inf  # the time at the top of the heap
         self.active_at = LONG_AGO
         """When it last had an event."""
         self.group_alarm_at = 0.0
         self.reset_id: StreamId | None = None
         """The stream ID of its last reset. None of its windows has an earlier `last_id`, which readers rely on."""
-        self.comparison = Comparison()
-        """With the live model, unless this is it."""
-        self._latest = LONG_AGO  # the time of its latest observation, which the next may not precede
+        self.comparisons: dict[str, Comparison] = defaultdict(Comparison)
+        """Its comparison with the live model, if it has one, under the key of the main threshold."""
+        self.latest = LONG_AGO  # the time of its latest observation, which the next may not precede
         self._no_offer = filled(self._targets.offer_size, math.inf)  # which is that of a group with no window
-        self._class_groups = list(settings.groups.class_names)
+        self._class_groups = list(config.class_names)
 
     def windows(self) -> list[Window]:
-        return [self.pooled, *self.groups.windows.values()]
+        return [self.pooled, *self.groups.values()]
 
     def window(self, group: str | None) -> Window | None:
         """A group's window, or for None the pooled one."""
-        return self.pooled if group is None else self.groups.windows.get(group)
+        return self.pooled if group is None else self.groups.get(group)
 
     def ticket(self, forecast: Forecast, group: str | None) -> vec[float]:
         """The offers that stand now for a prediction, end to end, so that its label can be judged at them later.
@@ -78,7 +96,7 @@ class Model:
             return vec[float]()
         ticket = self.pooled.engine.offer()[:]
         for name in self._possible_groups(forecast, group):
-            window = self.groups.windows.get(name)
+            window = self.groups.get(name)
             ticket = extend(ticket, self._no_offer if window is None else window.engine.offer())
         return ticket
 
@@ -90,76 +108,62 @@ class Model:
         if self.reset_id is not None and _is_before(observation.origin.stream_id, self.reset_id):
             self.reset_id = None  # the stream has been replaced by one with lower IDs
         self._complete(observation, changes)
-        drift = self.pooled.drift
-        drift_alarms = 0 if drift is None else drift.alarms
-        pooled = self._observe_in(self.pooled, observation, changes)
+        pooled = self._observe_in(self.pooled, observation, None, changes)
         group = self._group_window(observation)
-        own = None
-        if group is not None:
-            own = self._observe_in(group, observation, changes)
-            if not observation.warm:
-                group.scoreboard.add_pooled(pooled, observation.weight)
-
-        if drift is not None and drift.alarms > drift_alarms and drift.settings.groups_follow_pooled():
-            for window in self.groups.windows.values():
-                window.follow_pooled_drift(drift.change, observation.clock)
-                changes.windows[window] = None
+        own = None if group is None else self._observe_in(group, observation, pooled, changes)
+        if self.pooled.cut >= 0 and self._config.groups_follow_drift:
+            for window in self.groups.values():
+                window.follow_pooled_drift(self.pooled.cut, observation.clock)
+                changes.note(window, self.name)
         if changes.judged is not None:
             changes.judged.append(Judged(self.name, observation, pooled, own))
         return pooled
 
     def oldest(self) -> float:
         """A time no later than the oldest that any of its windows goes by."""
-        return min(self.pooled.oldest(), self.groups.oldest)
+        return min(self.pooled.oldest(), self._oldest_group)
 
-    def expire_one(self, ageing: Ageing, clock: float, changes: Changes) -> bool:
-        """Drop from one window what is too old at `clock`. False if no window was due."""
-        if self.pooled.expire(ageing, clock):
-            changes.record_alarms(self.pooled, self.name)
-        elif self.groups.oldest < ageing.cutoff(clock):
-            self.groups.expire_one(ageing, clock, self.name, changes)
-        else:
-            return False
-        changes.windows[self.pooled] = None  # whose hash also counts the groups, and those that are unhealthy
+    def expire_one(self, cutoff: float, changes: Changes) -> bool:
+        """Drop from one window what is from before this time. False if no window was due."""
+        if not self.pooled.expire(cutoff):
+            if self._oldest_group >= cutoff:
+                return False
+            self._expire_oldest_group(cutoff, changes)
+        changes.note(self.pooled, self.name)  # whose hash also counts the groups, and those that are unhealthy
         return True
 
     def wind_back(self, clock: float) -> None:
         """The stream's clock has gone back to this time, so nothing here may be later."""
-        self._latest = min(self._latest, clock)
+        self.latest = min(self.latest, clock)
         self.active_at = min(self.active_at, clock)
         for window in self.windows():
             window.wind_back(clock)
-        self.groups.watch_again()
+        self.watch_groups()
 
-    def state(self) -> dict[str, Any]:
-        """All but its windows, as JSON."""
-        state: dict[str, Any] = {
-            "name": self.name,
-            "serial": self.pooled.serial,
-            "generation": self.generation,
-            "active_at": None if self.active_at == LONG_AGO else self.active_at,
-            "latest": self._latest,
-            "group_alarm_at": self.group_alarm_at,
-            "groups_overflow": self.groups.overflow,
-        }
-        if self.comparison.by:
-            state["comparison"] = {self._settings.window.health.main: self.comparison.state()}
-        if self.reset_id is not None:
-            state["reset_id"] = self.reset_id
-        return state
+    def watch_groups(self) -> None:
+        """Make the heap anew, since the groups have been loaded or their times have gone back."""
+        self._heap = []
+        self._oldest_group = math.inf
+        for window in self.groups.values():
+            self._watch(window, min(window.oldest(), window.newest))
 
-    def restore(self, state: Mapping[str, Any], groups: Sequence[Window]) -> None:
-        self.active_at = LONG_AGO if state["active_at"] is None else state["active_at"]
-        self._latest = state["latest"]
-        self.group_alarm_at = state["group_alarm_at"]
-        self.groups.overflow = state["groups_overflow"]
-        if "reset_id" in state:
-            self.reset_id = (state["reset_id"][0], state["reset_id"][1])
-        comparison = state.get("comparison", {}).get(self._settings.window.health.main)
-        if comparison is not None:
-            self.comparison.restore(comparison)
-        for window in sorted(groups, key=lambda window: window.serial):
-            self.groups.add(window.group or "", window, min(window.oldest(), window.newest))
+    def _watch(self, window: Window, oldest: float) -> None:
+        """`oldest` is a time no later than that of any observation that the window holds, or will."""
+        if self._max_age < math.inf:
+            heapq.heappush(self._heap, (oldest, window.serial, window))
+            self._oldest_group = min(self._oldest_group, oldest)
+
+    def _expire_oldest_group(self, cutoff: float, changes: Changes) -> None:
+        """Age the window at the top of the heap. If all of it is too old, the group goes."""
+        window = heapq.heappop(self._heap)[2]
+        self._oldest_group = self._heap[0][0] if self._heap else math.inf
+        if window.expire(cutoff):
+            changes.note(window, self.name)
+        if window.newest < cutoff:
+            del self.groups[window.group or ""]
+            changes.remove(window)
+        else:
+            self._watch(window, min(window.oldest(), window.newest))
 
     def _complete(self, observation: Observation, changes: Changes) -> None:
         """Give the observation its serial, weight and time, and a ticket if the size of its set needs one.
@@ -173,29 +177,31 @@ class Model:
             observation.weight = 1.0
 
         given = clock if observation.warm or math.isnan(observation.time) else observation.time
-        self._latest = max(min(given, clock), self._latest)
-        observation.time = self._latest
-        ageing = self._settings.window.ageing
-        if ageing is not None and abs(observation.time - given) > ageing.max_age:
+        self.latest = max(min(given, clock), self.latest)
+        observation.time = self.latest
+        if abs(observation.time - given) > self._max_age:
             changes.retimed += 1
 
         forecast = observation.forecast
         if forecast is not None and self._has_set_by_class(observation) and not len(observation.ticket):
-            class_names = self._settings.groups.class_names
+            class_names = self._config.class_names
             if observation.group == label_group(observation.label, class_names):  # unless `probs` named its own classes
                 observation.ticket = self.ticket(forecast, None)
 
-    def _observe_in(self, window: Window, observation: Observation, changes: Changes) -> Outcome:
+    def _observe_in(
+        self, window: Window, observation: Observation, pooled: Outcome | None, changes: Changes
+    ) -> Outcome:
+        """For a group's window, `pooled` is how the observation fared in the pooled one."""
         offer = self._offer_for(window, observation)
         outcome = judge(self._kind, self._targets, observation, offer)
-        if window is not self.pooled and self._has_set_by_class(observation):
+        outcome.pooled = pooled
+        if pooled is not None and self._has_set_by_class(observation):
             size_sets_by_class(self._targets, observation, outcome)
-        period = window.observe(observation, offer, outcome)
-        changes.windows[window] = None
-        if period is not None and window is self.pooled and self._settings.keeps_timeline:
-            changes.timeline.append((window.last_id, timeline_entry(self.name, window, period, self._kind)))
-        if window.alarms:
-            self._record_alarms(window, changes)
+        window.observe(observation, offer, outcome)
+        for change in window.records:
+            if pooled is not None and change.type in _ALARMS_OF_HARM:
+                self.group_alarm_at = max(self.group_alarm_at, window.updated_at)
+        changes.note(window, self.name)
         return outcome
 
     def _offer_for(self, window: Window, observation: Observation) -> vec[float]:
@@ -208,7 +214,7 @@ class Model:
             return window.engine.offer()
         if window is self.pooled:
             return ticket[:size]
-        slot = observation.label if self._settings.groups.by_label else 0.0
+        slot = observation.label if self._groups_by_label else 0.0
         if not is_index(slot, len(ticket) // size - 1):
             return window.engine.offer()
         start = (1 + int(slot)) * size
@@ -219,32 +225,28 @@ class Model:
         name = observation.group
         if name is None:
             return None
-        window = self.groups.windows.get(name)
+        window = self.groups.get(name)
         if window is not None:
             return window
-        if len(self.groups.windows) >= self._settings.groups.most:
-            self.groups.overflow += 1
+        if len(self.groups) >= self._most_groups:
+            self.groups_overflow += 1
             return None
-        window = Window(self._settings.window, self.pooled.serial, name, self._serials.new(), observation.clock)
-        self.groups.add(name, window, observation.time)
+        window = Window(self._config, self.serial, name, self._serials.new(), observation.clock)
+        self.groups[name] = window
+        self._watch(window, observation.time)
         return window
 
     def _possible_groups(self, forecast: Forecast, group: str | None) -> list[str]:
-        if not self._settings.groups.by_label:
+        if not self._groups_by_label:
             return [] if group is None else [group]
         # With neither probs nor `classes`, the classes are taken to be 0 and 1.
-        count = len(forecast.probs) or len(self._settings.groups.class_names) or 2
+        count = len(forecast.probs) or len(self._config.class_names) or 2
         while len(self._class_groups) < count:
             self._class_groups.append(str(len(self._class_groups)))
         return self._class_groups[:count]
 
     def _has_set_by_class(self, observation: Observation) -> bool:
-        return len(observation.class_scores) > 0 and self._settings.groups.by_label
-
-    def _record_alarms(self, window: Window, changes: Changes) -> None:
-        if window is not self.pooled and any(alarm.type in _ALARMS_OF_HARM for alarm in window.alarms):
-            self.group_alarm_at = max(self.group_alarm_at, window.updated_at)
-        changes.record_alarms(window, self.name)
+        return len(observation.class_scores) > 0 and self._groups_by_label
 
 
 def _is_before(one: StreamId, other: StreamId) -> bool:

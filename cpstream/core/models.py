@@ -1,12 +1,12 @@
 """The models of one calibrator: which there are, which is live, whose an event is, and how the others compare."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, final
+from typing import Any, ClassVar, final
 
+from cpstream import codec
+from cpstream.config import CalibratorConfig
 from cpstream.core.changes import Changes
-from cpstream.core.comparison import Comparison
 from cpstream.core.model import LONG_AGO, Model, Serials
-from cpstream.core.settings import Settings
 from cpstream.core.window import Window
 from cpstream.events.decoded import Observation
 from cpstream.kinds.base import SET_SIZE, TURNED_AWAY
@@ -18,13 +18,18 @@ from cpstream.schema.spelling import StreamId
 class Models:
     """There is always a live model. At first it has no name, and the first one that is named takes its place."""
 
-    def __init__(self, settings: Settings, now: float) -> None:
-        self._settings = settings
-        self._serials = Serials()
-        self._last_generation = 1
-        self.is_single = settings.models.most == 1
+    stored: ClassVar[tuple[str, ...]] = ("all", "live_serial", "promoted_at", "serials", "last_generation")
+
+    def __init__(self, config: CalibratorConfig, now: float) -> None:
+        self._config = config
+        self._most: int = config.max_models
+        self._main = config.main_key
+        self.serials = Serials()
+        self.last_generation = 1
+        self.is_single = self._most == 1
         """Whether all models' events share one set of windows."""
-        self.live = Model(settings, self._serials, "", 1, Window(settings.window, 0, None, 0, now))
+        self.live = Model(config, self.serials, "", 1, Window(config, 0, None, 0, now))
+        self.live_serial = 0
         self.all = [self.live]
         """Oldest first."""
         self.promoted_at: StreamId = (0, 0)
@@ -54,12 +59,12 @@ class Models:
     def of_window(self, window: Window) -> Model | None:
         """The window's model, unless that has been retired."""
         for model in self.all:
-            if model.pooled.serial == window.model:
+            if model.serial == window.model:
                 return model
         return None
 
     def is_full(self) -> bool:
-        return len(self.all) >= self._settings.models.most
+        return len(self.all) >= self._most
 
     def idlest(self) -> Model | None:
         """The model, other than the live one, that has gone longest without an event."""
@@ -71,7 +76,7 @@ class Models:
         if not self.is_full():
             return True
         idlest = self.idlest()
-        return idlest is not None and clock - idlest.active_at >= self._settings.models.retire_after - 1e-6
+        return idlest is not None and clock - idlest.active_at >= self._config.retire_after - 1e-6
 
     def create(self, name: str, clock: float) -> Model:
         """Make a model, for which there must be a free place."""
@@ -79,66 +84,62 @@ class Models:
             model = self.live
             model.name = name
         else:
-            serial = self._serials.new()
-            pooled = Window(self._settings.window, serial, None, serial, clock)
-            model = Model(self._settings, self._serials, name, self.new_generation(), pooled)
+            serial = self.serials.new()
+            pooled = Window(self._config, serial, None, serial, clock)
+            model = Model(self._config, self.serials, name, self.new_generation(), pooled)
             self.all.append(model)
         model.active_at = clock
         return model
 
     def new_generation(self) -> int:
-        self._last_generation += 1
-        return self._last_generation
+        self.last_generation += 1
+        return self.last_generation
 
     def observe(self, model: Model, observation: Observation, changes: Changes) -> None:
         """Give an observation to its model, and to the comparisons that the model is a side of."""
-        periods = self.live.pooled.health.periods.levels
-        closed = periods.end
         outcome = model.observe(observation, changes)
         if observation.warm or len(self.all) == 1:
             return
         for rival in self.all:
             if rival is not self.live and (model is rival or model is self.live):
                 self._compare(rival, model, observation, outcome)
-                if periods.end > closed:
-                    rival.comparison.close_period()
+                if model is self.live and model.pooled.health.just_closed is not None:
+                    rival.comparisons[self._main].close_period()
                     changes.windows[rival.pooled] = None
 
     def restart_comparisons(self, changes: Changes) -> None:
         for model in self.all:
-            model.comparison = Comparison()
+            model.comparisons.clear()
             changes.windows[model.pooled] = None
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "models": [model.state() for model in self.all],
-            "live": self.live.pooled.serial,
-            "promoted_at": self.promoted_at,
-            "last_serial": self._serials.last,
-            "last_generation": self._last_generation,
-        }
+    def make_live(self, model: Model, stream_id: StreamId) -> None:
+        self.live = model
+        self.live_serial = model.serial
+        self.promoted_at = stream_id
 
-    def restore(self, state: Mapping[str, Any], windows: Sequence[Window]) -> None:
-        self.promoted_at = (state["promoted_at"][0], state["promoted_at"][1])
-        self._serials.last = state["last_serial"]
-        self._last_generation = state["last_generation"]
-        self.all = []
-        for stored in state["models"]:
-            own = [window for window in windows if window.model == stored["serial"]]
-            [pooled] = [window for window in own if window.group is None]
-            model = Model(self._settings, self._serials, stored["name"], stored["generation"], pooled)
-            model.restore(stored, [window for window in own if window is not pooled])
-            self.all.append(model)
-            if stored["serial"] == state["live"]:
+    def restore(self, record: Mapping[str, Any], windows: Sequence[Window]) -> None:
+        """Replace the models with those of a stored record, and give each its windows."""
+        pooled = {window.serial: window for window in windows if window.group is None}
+        self.all = [Model(self._config, self.serials, "", 0, pooled[model["serial"]]) for model in record["all"]]
+        codec.fill(self, record)
+        in_order = sorted(windows, key=lambda window: window.serial)
+        for model in self.all:
+            model.groups = {
+                window.group: window for window in in_order if window.group and window.model == model.serial
+            }
+            model.watch_groups()
+            for main in model.comparisons.keys() - {self._main}:
+                del model.comparisons[main]
+            if model.serial == self.live_serial:
                 self.live = model
 
     def _compare(self, rival: Model, model: Model, observation: Observation, outcome: Outcome) -> None:
         """`model` is the rival or the live one."""
-        settings = self._settings.window
-        main = settings.targets.main
-        by, loss = settings.kind.model_loss(observation, outcome.thresholds[main], settings.health.periods.alpha)
-        if by in (SET_SIZE, TURNED_AWAY) and min(len(rival.pooled), len(self.live.pooled)) < settings.size:
+        pooled = model.pooled
+        main = pooled.engine.targets.main
+        by, loss = pooled.kind.model_loss(observation, outcome.thresholds[main], pooled.health.periods.main_alpha)
+        if by in (SET_SIZE, TURNED_AWAY) and min(len(rival.pooled), len(self.live.pooled)) < pooled.size:
             return
-        side = rival.comparison.side(by, model is self.live)
+        side = rival.comparisons[self._main].side(by, model is self.live)
         if side is not None:
             side.add(loss, outcome.losses[main], outcome.sizes[main], observation.weight)

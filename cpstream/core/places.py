@@ -3,27 +3,33 @@
 An id's first place is named by the id itself. Its others add the byte FF, which no UTF-8 holds, and their number.
 """
 
+import zlib
 from collections.abc import Collection, Mapping
-from typing import Final, final
+from typing import final
 
 import numpy as np
 
+from cpstream.config import CalibratorConfig
 from cpstream.containers._threads import sharing_the_interpreter
 from cpstream.core.changes import Changes
 from cpstream.core.halves import Half, order_of, pack, unpack
 from cpstream.core.queue import Queue
-from cpstream.core.settings import JoinSettings
-
-HALF_BYTES: Final = 256
+from cpstream.schema.events import HALF_BYTES
 
 
 @final
 class Places:
     """Each method that changes a place notes that in `changes`, for the next commit."""
 
-    def __init__(self, settings: JoinSettings) -> None:
-        self._settings = settings
-        self._suffixes = _suffixes(settings.max_predictions)
+    def __init__(self, config: CalibratorConfig) -> None:
+        self.timeout: float = config.label_timeout or 0.0
+        self.max_predictions: int = config.max_predictions or config.max_models
+        self._max_pending: int = config.max_pending
+        self._max_pending_bytes = int(config.max_pending_bytes)
+        self._most_remembered = config.most_remembered
+        # A checksum that differs wherever a stored ticket would mean something else:
+        self._ticket_layout = zlib.crc32(repr((config.targets.offer_names, config.group_by)).encode())
+        self._suffixes = _suffixes(self.max_predictions)
         self._waiting = Queue()
         self._finished = Queue()
         self._last_order = 0
@@ -50,7 +56,7 @@ class Places:
             place = key + suffix
             record = self._waiting.records.get(place) or self._finished.records.get(place)
             if record is not None:
-                held[place] = unpack(record, self._settings.ticket_layout)
+                held[place] = unpack(record, self._ticket_layout)
         return held
 
     def of(self, key: bytes, changes: Changes) -> dict[bytes, Half]:
@@ -76,16 +82,16 @@ class Places:
         return half.generation in self._dropped and not half.is_finished
 
     def has_room(self, half: Half, replaced: Half | None) -> bool:
-        if replaced is None and len(self._waiting.records) >= self._settings.max_pending:
+        if replaced is None and len(self._waiting.records) >= self._max_pending:
             return False
         growth = _size(half, len(half.ticket)) - (0 if replaced is None else HALF_BYTES)
-        return growth == 0 or self._bytes + growth <= self._settings.max_pending_bytes
+        return growth == 0 or self._bytes + growth <= self._max_pending_bytes
 
     def has_room_for(self, halves: list[Half], ticket_numbers: int) -> bool:
         """Whether all these could wait, each with a ticket of this length."""
-        if len(self._waiting.records) + len(halves) > self._settings.max_pending:
+        if len(self._waiting.records) + len(halves) > self._max_pending:
             return False
-        return self._bytes + sum(_size(half, ticket_numbers) for half in halves) <= self._settings.max_pending_bytes
+        return self._bytes + sum(_size(half, ticket_numbers) for half in halves) <= self._max_pending_bytes
 
     # Changing. `replaced` is the half that waited in the place, if any did.
 
@@ -97,7 +103,7 @@ class Places:
 
     def update(self, place: bytes, half: Half, changes: Changes) -> None:
         """A waiting prediction has gained its label."""
-        record = pack(half, self._settings.ticket_layout)
+        record = pack(half, self._ticket_layout)
         self._waiting.records[place] = record
         changes.halves[place] = record
 
@@ -107,7 +113,7 @@ class Places:
         memory = Half(half.generation, half.group, None, half.label)
         memory.is_finished = True
         self._write(self._finished, place, memory, clock, changes)
-        if len(self._finished.records) > self._settings.most_remembered:
+        if len(self._finished.records) > self._most_remembered:
             self._forget_oldest(changes)
 
     def free(self, place: bytes, half: Half, changes: Changes) -> None:
@@ -134,21 +140,21 @@ class Places:
 
     def deadline(self) -> float:
         """Until this time, nothing times out."""
-        return min(self._waiting.oldest_since(), self._finished.oldest_since()) + self._settings.timeout
+        return min(self._waiting.oldest_since(), self._finished.oldest_since()) + self.timeout
 
     def next_due(self, clock: float) -> float:
         """When the oldest wait runs out, or `clock` if that is not before it."""
-        if self._waiting.has_older_than(self._settings.timeout, clock):
-            return self._waiting.oldest_since() + self._settings.timeout
+        if self._waiting.has_older_than(self.timeout, clock):
+            return self._waiting.oldest_since() + self.timeout
         return clock
 
     def oldest_waiting(self) -> tuple[bytes, Half]:
         place = self._waiting.oldest_place()
-        return place, unpack(self._waiting.records[place], self._settings.ticket_layout)
+        return place, unpack(self._waiting.records[place], self._ticket_layout)
 
     def forget_one(self, clock: float, changes: Changes) -> bool:
         """Free a finished place whose time ran out before `clock`. False if there is none."""
-        if not self._finished.has_older_than(self._settings.timeout, clock):
+        if not self._finished.has_older_than(self.timeout, clock):
             return False
         self._forget_oldest(changes)
         return True
@@ -157,10 +163,10 @@ class Places:
         """The stream's clock has gone back to this time, so no time-out may begin later."""
         for queue in (self._waiting, self._finished):
             for place, record in sharing_the_interpreter(queue.records.items()):
-                half = unpack(record, self._settings.ticket_layout)
+                half = unpack(record, self._ticket_layout)
                 if half.since > clock:
                     half.since = clock
-                    queue.add(place, pack(half, self._settings.ticket_layout))
+                    queue.add(place, pack(half, self._ticket_layout))
 
     def restore(self, records: Mapping[bytes, bytes], generations: Collection[int]) -> None:
         """`generations` are those that are still in use."""
@@ -168,7 +174,7 @@ class Places:
         by_age = np.argsort([order_of(record) for record in sharing_the_interpreter(records.values())])
         for index in sharing_the_interpreter(by_age):
             place = places[index]
-            half = unpack(records[place], self._settings.ticket_layout)
+            half = unpack(records[place], self._ticket_layout)
             self._last_order = half.order
             if half.is_finished:
                 self._finished.add(place, records[place])
@@ -184,7 +190,7 @@ class Places:
         self._last_order += 1
         half.order = self._last_order
         half.since = clock
-        record = pack(half, self._settings.ticket_layout)
+        record = pack(half, self._ticket_layout)
         queue.add(place, record)
         changes.halves[place] = record
 

@@ -2,30 +2,31 @@
 
 import json
 
+from cpstream.config import CalibratorConfig
 from cpstream.core.core import Core
 from cpstream.core.model import Model
 from cpstream.core.window import Window
-from cpstream.schema.published import Fields
+from cpstream.schema.published import SCHEMA, Fields
 from cpstream.schema.spelling import spell_id
 
 
 def window_fields(core: Core, model: Model, window: Window) -> Fields:
     """One window, as its model's own hash describes it. O(n), unless it is a pooled window that has not changed."""
-    fields = {**core.settings.in_every_hash, "model": model.name, **window.fields()}
+    fields = {**_settings_fields(core.config), "model": model.name, **window.fields()}
     if window.group is None:
         fields.update(model_fields(model))
         if model is not core.models.live:
-            fields.update(model.comparison.fields(core.settings.window.health.confidence))
+            fields.update(model.comparisons[core.config.main_key].fields(core.config.confidence))
     return fields
 
 
 def model_fields(model: Model) -> Fields:
-    groups = model.groups.windows.values()
+    groups = model.groups.values()
     fields: Fields = {
         "groups": len(groups),
         "groups_unhealthy": sum(window.health.is_in_incident() for window in groups),
         "groups_harmed": sum(window.health.is_harmful() for window in groups),
-        "groups_overflow": model.groups.overflow,
+        "groups_overflow": model.groups_overflow,
         "group_alarm_at": model.group_alarm_at,
     }
     if model.reset_id is not None:
@@ -35,12 +36,17 @@ def model_fields(model: Model) -> Fields:
 
 def calibrator_fields(core: Core) -> Fields:
     """What `current` has besides the live model's pooled window. O(1)."""
-    fields = {**core.tallies.fields(), "last_id": spell_id(core.last_id), **core.settings.in_current}
+    config = core.config
+    fields = core.tallies.fields(has_late_labels=core.join is not None)
+    fields.update({"last_id": spell_id(core.last_id), "revision": config.revision, "group_by": config.group_by})
+    for name in ("measure", "stream", "fields", "classes"):
+        setting = getattr(config, name)
+        if setting:
+            fields[name] = setting if isinstance(setting, str) else json.dumps(setting)
     if core.join is not None:
-        fields["pending"] = core.join.places.pending()
-        fields.update(core.join_tallies.fields())
-    if core.settings.window.deduplicate is not None:
-        fields["duplicates"] = core.join_tallies.duplicates
+        fields["pending"] = core.count_waiting()
+    if config.deduplicate:
+        fields["duplicates"] = core.tallies.duplicates
     if not core.models.is_single:
         fields["models"] = json.dumps([model.name for model in core.models.all if model.name])
     return fields
@@ -66,3 +72,19 @@ def hash_fields(core: Core, group: str | None = None, model: str | None = None) 
         return None
     fields = window_fields(core, owner, window)
     return as_current(core, window, fields) if owner is core.models.live else fields
+
+
+def _settings_fields(config: CalibratorConfig) -> Fields:
+    """The settings that every hash has."""
+    fields: Fields = {
+        "schema": SCHEMA,
+        "kind": config.kind,
+        "main": config.main_key,
+        "confidence": config.confidence,
+        "max_loss": config.rules.top,
+    }
+    if config.max_weight:
+        fields["max_weight"] = config.max_weight
+    if config.p_values:
+        fields["p_values"] = 1
+    return fields

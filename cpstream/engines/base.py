@@ -1,8 +1,8 @@
 """What a window needs from the part that holds its observations and knows its thresholds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, Final
+from collections.abc import Sequence
+from typing import ClassVar, Final
 
 from librt.vecs import vec
 
@@ -22,16 +22,15 @@ class Engine(ABC):
     The window is `log` from `first` to its end. The log may reach further back, for the drift alarm.
     """
 
+    stored: ClassVar[tuple[str, ...]] = ("log", "first")
+
     def __init__(self, targets: Targets, columns: Sequence[str]) -> None:
         self.targets = targets
         self.log = Log(columns)
+        self.log.absent = {"weight": 1.0, "serial": -1.0}
         self.first = 0
         self._has_weights = "weight" in columns
         self._has_serials = "serial" in columns
-
-    def logs(self) -> dict[str, Log]:
-        """All that it stores in bulk, by name."""
-        return {"": self.log}
 
     def values(self) -> Floats:
         """In order of arrival. It is a view, good until the window next changes."""
@@ -78,9 +77,5 @@ class Engine(ABC):
         """Forget what it has learnt that the observations don't say."""
 
     @abstractmethod
-    def state(self) -> dict[str, Any]:
-        """What it has learnt, as JSON."""
-
-    @abstractmethod
-    def restore(self, first: int, state: Mapping[str, Any]) -> None:
-        """Its logs have been loaded. Take up the window from `first`, and the `state`, whose targets may be others."""
+    def restored(self) -> None:
+        """Its `stored` attributes have been filled in. Work out the rest from them."""

@@ -2,8 +2,8 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from librt.vecs import vec
 
@@ -17,35 +17,36 @@ from cpstream.stats import lplus_bound, lplus_mean
 class Periodic(Engine):
     """It offers the thresholds from when the window's event count last reached a multiple of `judge_every`."""
 
+    stored: ClassVar[tuple[str, ...]] = ("log", "first", "standing")
+
     def __init__(self, targets: Targets, columns: Sequence[str], judge_every: int) -> None:
         super().__init__(targets, columns)
         self._judge_every = judge_every
-        self._standing = filled(len(targets.keys), math.inf)
+        self.standing = dict.fromkeys(targets.keys, math.inf)
+        """The thresholds that it offers, by `METHOD:ALPHA`."""
+        self._offer = filled(len(targets.keys), math.inf)
         self._found = vec[float]()
         self._found_for = (-1, -1)  # the window's two ends at the last search
 
     def settle(self) -> bool:
         if self.log.end % self._judge_every:
             return False
-        self._standing = self._exact()
+        self._offer = self._exact()
+        self.standing = self.targets.thresholds_in(self._offer)
         return True
 
     def offer(self) -> vec[float]:
-        return self._standing
+        return self._offer
 
     def thresholds(self) -> dict[str, float]:
         return self.targets.thresholds_in(self._exact())
 
     def forget(self) -> None:
-        self._standing = filled(len(self._standing), math.inf)
+        self.standing = dict.fromkeys(self.standing, math.inf)
+        self.restored()
 
-    def state(self) -> dict[str, Any]:
-        return {"standing": self.targets.thresholds_in(self._standing)}
-
-    def restore(self, first: int, state: Mapping[str, Any]) -> None:
-        self.first = first
-        standing = state.get("standing", {})
-        self._standing = vec[float]([standing.get(key, math.inf) for key in self.targets.keys])
+    def restored(self) -> None:
+        self._offer = vec[float](list(self.standing.values()))
 
     @abstractmethod
     def search(self) -> list[float]:

@@ -1,9 +1,9 @@
 """Thresholds of a window of equally weighted scores or losses, exact at every moment."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, Final, final
+from typing import Final, final
 
 from librt.vecs import append, extend, vec
 from mypy_extensions import i64
@@ -13,6 +13,7 @@ from cpstream.containers.vectors import filled
 from cpstream.engines.base import VALUE, Engine
 from cpstream.events.decoded import Observation
 from cpstream.methods.base import AdaptiveMethod, WindowMethod
+from cpstream.methods.controller import Controller
 from cpstream.methods.targets import Targets
 from cpstream.stats._lplus import binary_bound
 
@@ -23,10 +24,10 @@ _binary_bound: Final = lru_cache(maxsize=4096)(binary_bound)
 class _Learner:
     """An adaptive target in one window."""
 
-    def __init__(self, method: AdaptiveMethod, position: int, memory: Mapping[str, Any] | None) -> None:
+    def __init__(self, method: AdaptiveMethod, position: int) -> None:
         self.key = method.key
         self.needs = method.needs
-        self.controller = method.start(memory)
+        self.controller = method.start()
         self.start = position
         self.stop = position + method.offer_size
         """With `start`: its part of an offer."""
@@ -36,15 +37,20 @@ class _Learner:
 class Scalars(Engine):
     """It keeps the values sorted. A window method's threshold is then one rank, and an adaptive one asks for a few."""
 
+    stored = ("log", "first", "controllers")
+
     def __init__(self, targets: Targets, columns: Sequence[str]) -> None:
         super().__init__(targets, columns)
         self._confidence = targets.methods[0].confidence
         self._ranks = [method.ranks for method in targets.methods if isinstance(method, WindowMethod)]
         self._indexed_size = -1
         self._indexes = vec[i64]()  # of those methods' thresholds, in a window of that size
-        self._learners = _learners(targets, {})
         self._sorted = SortedValues()
         self._offer = vec[float]()  # empty once the window has changed
+        self._learners: list[_Learner] = []
+        self.controllers: dict[str, Controller] = {}
+        """Those of the learners, by `METHOD:ALPHA`."""
+        self.forget()
 
     def push(self, observation: Observation) -> None:
         super().push(observation)
@@ -79,17 +85,16 @@ class Scalars(Engine):
         return {"risk_mean": (misses + 1) / (n + 1), "risk_bound": _binary_bound(misses, n, self._confidence)}
 
     def forget(self) -> None:
-        self._learners = _learners(self.targets, {})
+        self._learners = [
+            _Learner(method, self.targets.positions[index])
+            for index, method in enumerate(self.targets.methods)
+            if isinstance(method, AdaptiveMethod)
+        ]
+        self.controllers = {learner.key: learner.controller for learner in self._learners}
         self._offer = vec[float]()
 
-    def state(self) -> dict[str, Any]:
-        return {learner.key: learner.controller.memory() for learner in self._learners}
-
-    def restore(self, first: int, state: Mapping[str, Any]) -> None:
-        self.first = first
+    def restored(self) -> None:
         self._sorted = SortedValues(self.values())
-        self._learners = _learners(self.targets, state)
-        self._offer = vec[float]()
 
     def _new_offer(self) -> vec[float]:
         scores = self._sorted
@@ -106,11 +111,3 @@ class Scalars(Engine):
             else:
                 offer = extend(offer, filled(learner.stop - learner.start, math.inf))
         return offer
-
-
-def _learners(targets: Targets, memories: Mapping[str, Any]) -> list[_Learner]:
-    return [
-        _Learner(method, targets.positions[index], memories.get(method.key))
-        for index, method in enumerate(targets.methods)
-        if isinstance(method, AdaptiveMethod)
-    ]

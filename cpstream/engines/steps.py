@@ -56,33 +56,32 @@ class WeightedScalars(_Steps):
 class Curves(_Steps):
     """All the curves' steps lie end to end in a second log, and each observation notes where its own begin."""
 
+    stored = ("log", "first", "standing", "steps")
+
     def __init__(self, targets: Targets, columns: Sequence[str], judge_every: int) -> None:
         super().__init__(targets, [*columns, "floor", "first_step"], judge_every)
-        self._steps = Log(["step", "height"])
-
-    def logs(self) -> dict[str, Log]:
-        return {"": self.log, "steps": self._steps}
+        self.steps = Log(["step", "height"], name="steps")
 
     def push(self, observation: Observation) -> None:
         curve = observation.curve
         assert curve is not None
         super().push(observation)
         self.log.write(curve.floor)
-        self.log.write(float(self._steps.end))
+        self.log.write(float(self.steps.end))
         for index in range(len(curve.steps)):
-            self._steps.write(curve.steps[index])
-            self._steps.write(curve.heights[index])
+            self.steps.write(curve.steps[index])
+            self.steps.write(curve.heights[index])
 
     def drop_before(self, first: int) -> None:
         self.first = first
         if first < self.log.end:
-            self._steps.forget_before(int(self.log.get(first, self.log.width - 1)))
+            self.steps.forget_before(int(self.log.get(first, self.log.width - 1)))
         else:
-            self._steps.forget_before(self._steps.end)
+            self.steps.forget_before(self.steps.end)
 
     def steps_from(self, start: int) -> tuple[Floats, Floats, Ints]:
         starts = self.log.column("first_step", start, self.log.end).astype(np.int64)
-        rows = self._steps.rows(int(starts[0]), self._steps.end)
+        rows = self.steps.rows(int(starts[0]), self.steps.end)
         return rows[:, 0], rows[:, 1], np.diff(np.append(starts, starts[0] + len(rows)))
 
     def floors(self) -> Floats | float:

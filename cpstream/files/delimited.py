@@ -10,7 +10,7 @@ from cpstream.errors import CpstreamError
 from cpstream.files import objects
 from cpstream.files.fields import FieldPicker
 from cpstream.files.source import LONGEST_ROW, Row, Source
-from cpstream.schema.naming import PAYLOAD, field_of
+from cpstream.schema.naming import PAYLOAD
 
 TITLE_LINES = 50
 """How far down the header may be."""
@@ -69,11 +69,11 @@ def read(lines: Iterator[str], picker: FieldPicker, quoting: bool, warn: Callabl
     places = picker.in_header(header.cells)
     records = _records(chain(top[header.line - 1 :], lines), header, warn)
     holders = picker.holders_in(header.cells)
-    if holders:  # a path may lead into a cell, so each row is read as a JSON object would be
+    if (
+        holders or picker.naming.payload in places
+    ):  # a cell may hold JSON, so each row is read as a JSON object would be
         columns = {header.cells[place]: place for place in (*places.values(), *holders)}
         rows = _as_objects(_rows(records, columns, warn), list(columns), picker)
-    elif PAYLOAD in places:
-        rows = _with_payloads_opened(_rows(records, places, warn), picker)
     else:
         rows = _rows(records, places, warn)
     return Source(rows, header.dialect.separator)
@@ -86,7 +86,7 @@ def _as_headers(number: int, line: str, dialects: list[_Dialect], picker: FieldP
         cells = dialect.split(line)
         fields = picker.naming.match(cells)
         holders = picker.holders_in(cells)
-        if holders or not telling.isdisjoint(map(field_of, fields)):
+        if holders or not telling.isdisjoint(map(picker.naming.field_of.get, fields)):
             separator = dialect.separator if len(cells) > 1 else _ONE_COLUMN
             yield _Header(number, dialect._replace(separator=separator), cells, len(fields) + len(holders))
 
@@ -163,11 +163,3 @@ def _as_objects(rows: Iterator[Row], columns: list[str], picker: FieldPicker) ->
             yield number, cells, problem
         else:
             yield objects.row(number, {column: cells.get(column, "") for column in columns}, picker)
-
-
-def _with_payloads_opened(rows: Iterator[Row], picker: FieldPicker) -> Iterator[Row]:
-    for number, fields, problem in rows:
-        if PAYLOAD in fields:
-            yield objects.payload_row(number, fields[PAYLOAD], picker)
-        else:
-            yield number, fields, problem

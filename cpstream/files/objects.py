@@ -14,7 +14,7 @@ from cpstream.files.fields import FieldPicker
 from cpstream.files.source import LONGEST_ROW, Exact, Row
 from cpstream.ingest import json_text
 from cpstream.schema.events import EVENT_FIELDS, MAX_FIELD_BYTES, Unusable
-from cpstream.schema.naming import PAYLOAD, field_of
+from cpstream.schema.naming import PAYLOAD
 from cpstream.schema.spelling import spell
 
 ARRAY_START = re.compile(r"\s*\[\s*($|[{\]])")
@@ -58,11 +58,11 @@ def row(number: int, record: Any, picker: FieldPicker) -> Row:
         except Unusable as why:
             return number, {}, str(why)
         if payload not in (None, ""):
-            return payload_row(number, payload, picker)
+            return _payload_row(number, payload, picker)
     return _event(number, record, picker)
 
 
-def payload_row(number: int, payload: Any, picker: FieldPicker) -> Row:
+def _payload_row(number: int, payload: Any, picker: FieldPicker) -> Row:
     """The event in a payload, which is a JSON object or the text of one."""
     if isinstance(payload, str | bytes):
         if len(payload) > MAX_FIELD_BYTES:
@@ -76,15 +76,15 @@ def payload_row(number: int, payload: Any, picker: FieldPicker) -> Row:
 def _event(number: int, record: dict[str, Any], picker: FieldPicker) -> Row:
     cells = {}
     try:
-        for field, value in picker.in_object(record).items():
+        for name, value in picker.in_object(record).items():
+            field = picker.naming.field_of[name]
             if value is None or field == PAYLOAD:
                 continue
-            is_name = field_of(field) in _NAMES
-            if isinstance(value, timedelta) and not is_name:
+            if isinstance(value, timedelta) and field not in _NAMES:
                 return number, {}, f"{field} is a duration; convert it to a number in a unit of your choice"
-            text = _name(field_of(field), value) if is_name else _text(value)
+            text = _name(field, value) if field in _NAMES else _text(value)
             if text:
-                cells[field] = text
+                cells[name] = text
     except (CpstreamError, Unusable) as error:
         return number, {}, str(error)
     except RecursionError:

@@ -5,10 +5,10 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 from rich.console import Console
 from rich.progress import Progress
@@ -27,23 +27,18 @@ _PARQUET = b"PAR1\x15"
 @contextmanager
 def open_rows(
     path: str | os.PathLike[str],
-    *,
-    fields: Mapping[str, str | list[str] | Literal[False]],
-    payload: str | None,
+    naming: Naming,
     encoding: str,
     date_order: str | None,
+    quoting: bool,
     warn: Callable[[str], None],
-    classes: Sequence[str] = (),
-    quoting: bool = True,
 ) -> Iterator[Rows]:
     """The rows of a CSV, JSON or Parquet file, or of standard input for `-`. Text may be compressed with gzip.
 
-    `fields` gives the file's name for each of ours that differs: a list spreads `probs` over columns, and False
-    switches our name off. `payload` is the column that holds the whole event as a JSON object. `date_order` is
-    "dmy" or "mdy". Columns of `probs` that are named after `classes` are read in the order of those. Without `quoting`,
-    a quote in a CSV file is plain text. Raises `CpstreamError` for a file that can't be read, or that has no rows.
+    `date_order` is "dmy" or "mdy". Without `quoting`, a quote in a CSV file is plain text.
+    Raises `CpstreamError` for a file that can't be read, or that has no rows.
     """
-    picker = FieldPicker(Naming(fields, payload, classes=classes))
+    picker = FieldPicker(naming)
     with ExitStack() as stack:
         raw: Any = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
         if sys.stderr.isatty() and path != "-":

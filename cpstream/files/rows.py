@@ -17,7 +17,6 @@ from cpstream.files.times import Times
 from cpstream.ingest.renaming import Renamer
 from cpstream.schema.doubts import TIMES_COMPARED, Lookalikes
 from cpstream.schema.events import EVENT_FIELDS, Unusable
-from cpstream.schema.naming import field_of
 
 _SAMPLE = 1000
 _BATCH_BYTES = 4 << 20
@@ -48,22 +47,26 @@ class Rows:
         if not sample:
             raise CpstreamError("the file has a header but no rows")
         self._rows = chain(sample, source.rows)
-        self._parts = picker.naming.parts
+        self._field_of = picker.naming.field_of
         self._renamer = Renamer(picker.naming)
         self._warn = warn
 
         cells = [cell for _, fields, _ in sample for cell in fields.items()]
-        self.columns = {field_of(name) for name, _ in cells}
-        self._numeric = _NUMBERS | {part for part in self._parts if field_of(part) in _NUMBERS}
-        numbers = [(name, text) for name, text in cells if name in self._numeric or name == "time"]
+        self.columns = {self._field_of[name] for name, _ in cells}
+        self._numeric = self._names_of(_NUMBERS)
+        self._arrays = self._names_of(_ARRAYS)
+        self._time_names = self._names_of({"time"})
+        numbers = [(name, text) for name, text in cells if name in self._numeric or name in self._time_names]
         self._numbers = Numbers(numbers, source.separator, warn)
-        self._with_points = set(filter(self._numbers.has_points, (*self._numeric, "time")))
-        self._times = Times([text for name, text in cells if name == "time"], date_order)
+        self._with_points = set(filter(self._numbers.has_points, self._numeric | self._time_names))
+        self._times = Times([text for name, text in cells if name in self._time_names], date_order)
 
         for warning in picker.missing():
             warn(warning)
         for field in ("group", "id"):
-            whole = next((text for name, text in cells if field_of(name) == field and _WHOLE.fullmatch(text)), None)
+            whole = next(
+                (text for name, text in cells if self._field_of[name] == field and _WHOLE.fullmatch(text)), None
+            )
             if whole:
                 warn(f"Warning: a {field} is exact text, so {whole!r} is not the same {field} as {whole[:-2]!r}.")
 
@@ -76,12 +79,12 @@ class Rows:
             self._warn(
                 "Warning: time looks like a spreadsheet's day numbers, but is read as Unix seconds; save it as dates."
             )
-        numeric = self._numeric | {"time"} if needs_time else self._numeric
+        numeric = self._numeric | self._time_names if needs_time else self._numeric
         times = _TimeSample()
         groups = Lookalikes()
         for rows in _batches(self._rows, size):
             lines = [self._line(row, numeric, needs_time) for row in rows]
-            times.add(rows)
+            times.add(rows, self._time_names)
             groups.add(line.fields["group"] for line in lines if "group" in line.fields)
             yield lines
         for doubt in (self._times.order_doubt(times.in_file_order()), groups.doubt()):
@@ -90,35 +93,30 @@ class Rows:
 
     def _line(self, row: Row, numeric: set[str], needs_time: bool) -> Line:
         number, cells, problem = row
-        fields = {}
+        fields: dict[str, Cell] = {}
         for name, text in cells.items():
             if name in numeric:
                 is_plain = name in self._with_points and text.rstrip("0123456789.") in ("", "-")
                 if not is_plain and UNUSUAL.search(text):
                     text = self._numbers.respelled(name, text, number)
-            if name in _ARRAYS and not isinstance(text, Exact):
+            if name in self._arrays and not isinstance(text, Exact):
                 text = arrays.as_json(text)
-            if needs_time and name == "time":
+            if needs_time and name in self._time_names:
                 text = self._times.respelled(text, number)
             try:
                 fields[name] = text.encode("utf-8", "surrogateescape")
             except UnicodeEncodeError:
                 return Line(number, {}, f"{name} is not valid Unicode")
-        if self._parts and not problem:
-            problem = self._gather(fields)
-        if problem or not fields:
-            return Line(number, {}, problem or "it has none of the event fields")
-        return Line(number, fields, None)
-
-    def _gather(self, fields: dict[str, bytes]) -> str | None:
-        """Replaces the parts of each spread field with that field, or says why they make none."""
-        parts: dict[str, Cell] = {name: fields.pop(part) for part, name in self._parts.items() if part in fields}
         try:
-            gathered = self._renamer.gathered(parts)
+            ours = self._renamer.renamed(fields)
         except Unusable as why:
-            return why.problem.detail
-        fields.update({field: as_cell(cell) for field, cell in gathered.items()})
-        return None
+            return Line(number, {}, why.problem.detail)
+        if problem or not ours:
+            return Line(number, {}, problem or "it has none of the event fields")
+        return Line(number, {field: as_cell(cell) for field, cell in ours.items()}, None)
+
+    def _names_of(self, fields: set[str]) -> set[str]:
+        return {name for name, field in self._field_of.items() if field in fields}
 
 
 class _TimeSample:
@@ -128,8 +126,10 @@ class _TimeSample:
         self._draw = random.Random(0).random
         self._kept: list[tuple[float, int, str]] = []
 
-    def add(self, rows: list[Row]) -> None:
-        drawn = [(self._draw(), number, cells["time"][:100]) for number, cells, _ in rows if "time" in cells]
+    def add(self, rows: list[Row], names: set[str]) -> None:
+        drawn = [
+            (self._draw(), number, cells[name][:100]) for number, cells, _ in rows for name in names if name in cells
+        ]
         self._kept = heapq.nsmallest(TIMES_COMPARED, self._kept + drawn)
 
     def in_file_order(self) -> list[str]:

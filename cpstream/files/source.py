@@ -8,7 +8,7 @@ from cpstream.schema.events import MAX_FIELD_BYTES
 LONGEST_ROW = 8 * MAX_FIELD_BYTES
 
 Row = tuple[int, dict[str, str], str | None]
-"""Its number, its cells by our names with the empty ones left out, and why it could not be read, if so."""
+"""Its number, its cells by the naming's names with the empty ones left out, and why it could not be read, if so."""
 
 
 class Exact(str):

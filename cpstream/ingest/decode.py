@@ -5,8 +5,7 @@ If it can't be used, it is rejected for the first thing that is wrong with it.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Final, final
+from typing import TYPE_CHECKING, Final, final
 
 from librt.vecs import vec
 
@@ -32,31 +31,25 @@ from cpstream.kinds.decision import read_loss
 from cpstream.schema.events import Reason, Unusable
 from cpstream.schema.spelling import spell
 
+if TYPE_CHECKING:
+    from cpstream.config import CalibratorConfig
+
 _VALUE_FIELDS: Final = frozenset(name for kind in KINDS.values() for name in kind.value_fields)
-
-
-@dataclass(frozen=True)
-class DecoderSettings:
-    kind: Kind
-    class_names: list[str]
-    logits: bool
-    groups_by_label: bool
-    reads_time: bool
-    joins: bool
-    """Whether a prediction may wait for its label."""
-    deduplicates: bool
-    promotes: bool
-    """Whether there may be several models."""
 
 
 @final
 class Decoder:
-    def __init__(self, settings: DecoderSettings) -> None:
-        self._settings = settings
-        self._kind = settings.kind
-        self._max_weight = settings.kind.settings.max_weight
-        self._labels = Labels(settings.class_names, settings.logits, settings.kind.settings.positive)
-        self._unread = _unread_fields(settings.kind)
+    def __init__(self, config: "CalibratorConfig") -> None:
+        self._kind = config.rules
+        self._max_weight = config.max_weight
+        self._labels = Labels(config.class_names, config.logits, config.positive_index)
+        self._has_classes = bool(config.classes)
+        self._groups_by_label = config.group_by == "y_true"
+        self._reads_time = config.max_age is not None
+        self._joins = config.label_timeout is not None
+        self._deduplicates = config.deduplicate is not None
+        self._promotes = config.max_models > 1
+        self._unread = _unread_fields(config.rules)
         self.hints: set[str] = set()
         """Signs of a mistake that rejected nothing, each with the setting that settles it."""
 
@@ -87,10 +80,10 @@ class Decoder:
 
         warm = row.flag("cp_warm")
         time = math.nan
-        if self._settings.reads_time and not warm and row.has("time"):
+        if self._reads_time and not warm and row.has("time"):
             time = row.time("time")
         case = self._ready(row, origin) if self._kind.has_value(row) else self._from_halves(row, origin)
-        if self._settings.deduplicates and row.has("id"):
+        if self._deduplicates and row.has("id"):
             case.key = row.key("id")
         case.warm = warm
         case.time = time
@@ -99,7 +92,7 @@ class Decoder:
     def _promotion(self, row: Row, origin: Origin) -> Promotion:
         promotion = Promotion(origin)
         promotion.model = row.text("cp_promote")
-        if not self._settings.promotes:
+        if not self._promotes:
             raise Unusable(Reason.OUT_OF_RANGE, "cp_promote needs max_models above 1")
         return promotion
 
@@ -107,7 +100,7 @@ class Decoder:
         """An event that carries its own value."""
         observation = Observation(origin)
         self._read_context(row, observation)
-        if self._settings.groups_by_label and row.has("y_true"):
+        if self._groups_by_label and row.has("y_true"):
             observation.group = self._labels.as_group(row)
         self._kind.read_value(row, observation)
         return observation
@@ -118,7 +111,7 @@ class Decoder:
         has_label = row.has("y_true") or (self._kind.takes_late_losses and row.has("loss"))
         if has_prediction and has_label:
             return self._complete(row, origin)
-        may_wait = self._settings.joins and row.has("id")
+        may_wait = self._joins and row.has("id")
         key = row.key("id") if may_wait else b""
         case: Case
         if may_wait and has_label:
@@ -127,7 +120,7 @@ class Decoder:
             case = self._prediction(row, origin)
         else:
             self._read_context(row, Case(origin))
-            also = ", nor an id with one of those halves" if self._settings.joins else ""
+            also = ", nor an id with one of those halves" if self._joins else ""
             raise Unusable(Reason.NO_VALUE, self._kind.what_is_missing() + also)
         case.key = key
         return case
@@ -141,7 +134,7 @@ class Decoder:
         if self._kind.takes_late_losses:
             observation.loss = read_loss(row)
         self._kind.complete(observation, forecast)
-        if self._settings.groups_by_label and row.has("y_true"):
+        if self._groups_by_label and row.has("y_true"):
             observation.group = self._labels.as_group(row)
         return observation
 
@@ -166,12 +159,12 @@ class Decoder:
             return self._kind.read_forecast(row, self._labels.probs(row, has_label))
         if self._kind.takes_predicted_classes:
             return self._predicted_class(row, has_label)
-        if self._settings.class_names and not row.has("certainty"):
+        if self._has_classes and not row.has("certainty"):
             raise Unusable(Reason.NO_VALUE, "classes is set, so it needs probs")
         return self._kind.read_forecast(row, vec[float]())
 
     def _predicted_class(self, row: Row, has_label: bool) -> Forecast:
-        if self._settings.class_names:
+        if self._has_classes:
             return self._kind.read_forecast(row, self._labels.predicted_class(row))
         self._labels.compare_classes(row, has_label)
         return Forecast(0.0, 0.0, 1.0, vec[float]())  # a point at class 0, so the label is 0 or 1 away
@@ -180,7 +173,7 @@ class Decoder:
         """The fields that say whose prediction it was, and how it was served."""
         case.model = row.text("model")
         row.model = case.model
-        if not self._settings.groups_by_label:
+        if not self._groups_by_label:
             case.group = row.text("group")
         case.served = row.number_or("served", math.nan)
         case.weight = self._weight(row)

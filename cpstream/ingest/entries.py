@@ -9,9 +9,9 @@ from cpstream.events.cells import Cell, as_cell
 from cpstream.events.decoded import Event, Origin, Rejected
 from cpstream.events.row import cell_of, cells_of
 from cpstream.ingest.decode import Decoder
-from cpstream.ingest.packing import open_batch, open_payload
+from cpstream.ingest.packing import open_batch
 from cpstream.ingest.renaming import Renamer
-from cpstream.schema.events import BATCH, Reason, Unusable
+from cpstream.schema.events import BATCH, Unusable
 from cpstream.schema.naming import Naming
 from cpstream.schema.spelling import StreamId
 
@@ -31,7 +31,6 @@ class EntryDecoder:
         self._naming = naming
         self._renamer = Renamer(naming)
         self._wanted = naming.wanted
-        self._payload = naming.payload
         self._batch_names = naming.sources.get(BATCH, [])
 
     def events(self, entries: list[Entry]) -> Iterator[Event]:
@@ -60,13 +59,7 @@ class EntryDecoder:
             value = flat[at + 1]
             if name is not None and len(value):
                 fields[name] = value
-        if self._payload is None:
-            return fields
-        if self._payload in fields:
-            return cells_of(open_payload(as_cell(fields[self._payload]), self._naming))
-        if not self._naming.is_ours:  # its other fields are the shipper's, whatever they are called
-            raise Unusable(Reason.NO_VALUE, f"the entry has no {self._payload}, which payload names")
-        return fields
+        return self._renamer.opened(fields)
 
     def _take_batch(self, fields: dict[str, Cell]) -> "_Batch | None":
         for name in self._batch_names:

@@ -1,4 +1,4 @@
-"""Events inside JSON: one in a payload, or many in a packed entry's `batch`."""
+"""Many events in one entry, as the JSON of its field `batch`."""
 
 from collections.abc import Iterator, Mapping
 from itertools import chain
@@ -23,28 +23,12 @@ from cpstream.schema.naming import Naming
 _BATCH_FIELD_BYTES = 16 * MAX_FIELD_BYTES
 
 
-def open_payload(raw: bytes, naming: Naming) -> dict[str, Any]:
-    """The values in a payload, by the names or dotted paths that are read. Raises `Unusable`."""
-    return values_read(_json_object(naming.payload or "", raw), naming)
-
-
-def values_read(event: dict[str, Any], naming: Naming) -> dict[str, Any]:
-    """Those of an event's values that are read, by their names or dotted paths. Raises `Unusable`."""
-    values = {name: event[name] for name in naming.read if event.get(name) is not None}
-    if naming.paths:
-        values |= json_text.follow(event, [path for path in naming.paths if path not in values])
-        for name in naming.holders:
-            if name in values and name not in naming.mapped.values() and json_text.is_object(values[name]):
-                del values[name]  # such as a `model` that has the path `model.name` in it
-    return values
-
-
 def open_batch(raw: bytes, others: Mapping[str, Cell], naming: Naming) -> tuple[int, dict[str, Any]]:
     """How many events a `batch` holds, and those of its values that are read. Raises `Unusable`.
 
     `others` are the entry's other fields, which hold for every event.
     """
-    packed = _json_object(BATCH, raw)
+    packed = json_object(BATCH, raw)
     sizes = {len(value) for value in packed.values() if isinstance(value, list)} or {1}
     if len(sizes) > 1:
         raise Unusable(Reason.BAD_JSON, f"the arrays in batch differ in length: from {min(sizes)} to {max(sizes)}")
@@ -90,7 +74,7 @@ def _items(column: Column) -> list[Any]:
     return items
 
 
-def _json_object(name: str, raw: bytes) -> dict[str, Any]:
+def json_object(name: str, raw: bytes) -> dict[str, Any]:
     value = json_text.parse(name, raw)
     if not isinstance(value, dict):
         raise Unusable(Reason.BAD_JSON, f"{name} is not a JSON object: {cells.show(raw)}")

@@ -1,10 +1,15 @@
-"""From a source's own names for an event's fields to ours."""
+"""The one naming step: from a source's own names for an event's fields to ours.
 
-from typing import final
+Every source gives an event as its values by the source's names. `opened` looks inside a payload and follows dotted
+paths, and `renamed` then gives the cells by our names.
+"""
 
-from cpstream.events.cells import Cell
+from typing import Any, final
+
+from cpstream.events.cells import Cell, as_cell
 from cpstream.events.row import Row, cells_of
-from cpstream.ingest.packing import values_read
+from cpstream.ingest import json_text
+from cpstream.ingest.packing import json_object
 from cpstream.schema.events import EVENT_FIELDS, Reason, Unusable
 from cpstream.schema.naming import Naming
 
@@ -15,36 +20,57 @@ class Renamer:
 
     >>> Renamer(Naming({"loss": "err"})).renamed({"err": b"1", "loss": b"2", "group": b"eu"})
     {'loss': b'1', 'group': b'eu'}
+    >>> Renamer(Naming({"id": ["place", "day"]})).renamed({"place": b"N/A", "day": b"7"})
+    {'id': b'N%2FA/7'}
     """
 
     def __init__(self, naming: Naming) -> None:
         self._naming = naming
         self._ours = {theirs: ours for theirs, ours in naming.ours.items() if ours in EVENT_FIELDS}
+        self._payload = naming.payload
         self._holders = naming.holders
         self._spread = naming.spread
         self._changes_nothing = self._ours == {name: name for name in EVENT_FIELDS} and not naming.spread
+
+    def opened(self, theirs: dict[str, Cell]) -> dict[str, Cell]:
+        """The cells in the event's payload, if it has one. Raises `Unusable`."""
+        payload = self._payload
+        if payload is None:
+            return theirs
+        if payload in theirs:
+            return self._values_read(json_object(payload, as_cell(theirs[payload])))
+        if not self._naming.is_ours:  # its other fields are the shipper's, whatever they are called
+            raise Unusable(Reason.NO_VALUE, f"the entry has no {payload}, which payload names")
+        return theirs
 
     def renamed(self, theirs: dict[str, Cell]) -> dict[str, Cell]:
         """Raises `Unusable` if the parts of a field don't make a whole, or if a path leads into too much JSON."""
         if self._changes_nothing:
             return theirs
         if any(name in theirs for name in self._holders):
-            theirs = cells_of(values_read(theirs, self._naming))
+            theirs = self._values_read(theirs)
         fields: dict[str, Cell] = {}
         for name, cell in theirs.items():
             ours = self._ours.get(name)
             if ours is not None and (ours != name or ours not in fields):
                 fields[ours] = cell
         if self._spread:
-            fields.update(self.gathered(theirs))
+            fields.update(self._gathered(theirs))
         return fields
 
-    def gathered(self, theirs: dict[str, Cell]) -> dict[str, Cell]:
-        """Each field that is spread over several of these. Raises `Unusable` if its parts don't make a whole.
+    def _values_read(self, event: dict[str, Any]) -> dict[str, Cell]:
+        """Those of an event's values that are read, by their names or dotted paths."""
+        naming = self._naming
+        values = {name: event[name] for name in naming.read if event.get(name) is not None}
+        if naming.paths:
+            values |= json_text.follow(event, [path for path in naming.paths if path not in values])
+            for name in naming.holders:
+                if name in values and name not in naming.mapped and json_text.is_object(values[name]):
+                    del values[name]  # such as a `model` that has the path `model.name` in it
+        return cells_of(values)
 
-        >>> Renamer(Naming({"id": ["place", "day"]})).gathered({"place": b"N/A", "day": b"7"})
-        {'id': b'N%2FA/7'}
-        """
+    def _gathered(self, theirs: dict[str, Cell]) -> dict[str, Cell]:
+        """Each field that is spread over several of these."""
         row = Row(theirs, set())
         fields: dict[str, Cell] = {}
         for field, names in self._spread.items():

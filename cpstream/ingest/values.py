@@ -15,7 +15,7 @@ from cpstream.ingest import json_text
 from cpstream.ingest.table import Cells, Column, Table, as_cells
 from cpstream.schema import doubts
 from cpstream.schema.events import EVENT_FIELDS, Unusable
-from cpstream.schema.naming import JOINED, PAYLOAD, Naming, field_of, find_columns, heads
+from cpstream.schema.naming import JOINED, PAYLOAD, Naming, find_columns, heads
 
 _EXACT = 2**53  # from here on, floats skip some integers
 _SINGLE = {str, bytes, int, float, bool, dict, type(None)}
@@ -115,15 +115,16 @@ def _frame_columns(frame: Any, naming: Naming, given: Mapping[str, Any]) -> dict
     header = column_names(frame)
     inner = _path_columns(frame, naming)
     columns = {}
-    for field, (name, places) in naming.match([*map(str, header), *inner]).items():
-        if field_of(field) in given:
+    for name, places in naming.match([*map(str, header), *inner]).items():
+        field = naming.field_of[name]
+        if field in given:
             continue
         if len(places) > 1:
             raise ValueError(f"the table has the column {name} twice")
         values = inner[name] if name in inner else frame[header[places[0]]]
         if name == field and name in naming.holders and any(map(json_text.is_object, _each(values))):
             continue  # such as a `model` that has the path `model.name` in it
-        columns[name] = field, values
+        columns[name] = (field if name in naming.ours or field == PAYLOAD else f"part of {field}"), values
     if not columns:
         raise ValueError(f"none of the table's columns is an event field: {', '.join(map(str, header[:20]))}")
     return columns
@@ -187,8 +188,8 @@ def _column(field: str, name: str, value: Any, in_frame: bool) -> Column | bytes
         return [b"" if _is_missing(item) or item != item else as_cell(item) for item in _plain_sequence(value)]
     if field in EVENT_FIELDS:
         field_type = EVENT_FIELDS[field].type
-    else:  # one part of a spread field
-        field_type = "name" if field_of(field) in JOINED else "number"
+    else:
+        field_type = "name" if field.removeprefix("part of ") in JOINED else "number"
     if field_type == "time":
         seconds = _unix_seconds(value)
         if seconds is not None:

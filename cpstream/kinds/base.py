@@ -8,11 +8,10 @@ from typing import ClassVar, Final
 
 from librt.vecs import vec
 
-from cpstream.engines.base import Engine
+from cpstream._arrays import Floats
 from cpstream.events.decoded import Forecast, Observation
 from cpstream.events.row import Row
 from cpstream.methods.base import Method
-from cpstream.methods.targets import Targets
 from cpstream.schema.published import Fields
 
 PREDICTING: Final = frozenset({"label_timeout", "group_by", "classes", "logits"})
@@ -38,7 +37,7 @@ class KindSettings:
 
 
 class Kind(ABC):
-    """How an event is read, what it loses at a threshold, and which engine finds the thresholds. It holds no data."""
+    """How an event is read, and what it loses at a threshold. It holds no data."""
 
     name: ClassVar[str] = ""
     default_methods: ClassVar[tuple[str, ...]] = ()
@@ -72,10 +71,6 @@ class Kind(ABC):
     @abstractmethod
     def takes(self, method: type[Method]) -> bool:
         """Whether the method can give it thresholds."""
-
-    @abstractmethod
-    def engine(self, targets: Targets, columns: Sequence[str], judge_every: int) -> Engine:
-        """A new one, for a window whose log begins with these columns."""
 
     # Decoding. What can't be used raises `Unusable`.
 
@@ -116,6 +111,6 @@ class Kind(ABC):
         """A loss that is lower for a better model, and its name. `threshold` and `alpha` are the main ones."""
         return self.value_name, observation.value
 
-    def summarise(self, engine: Engine) -> Fields:
-        """What is published about a window's values, apart from its thresholds. A subclass adds to its parent's."""
+    def summarise(self, values: Floats, weights: Floats | None) -> Fields:
+        """What is published about a window's values, apart from its thresholds."""
         return {}

@@ -1,19 +1,15 @@
 """The kind `curve`: an observation is a loss that falls in steps as the threshold grows."""
 
 import math
-from collections.abc import Sequence
 from typing import Final
 
 from librt.vecs import append, vec
 
 from cpstream.containers.vectors import filled, numpy_sum
-from cpstream.engines.base import Engine
-from cpstream.engines.steps import Curves
 from cpstream.events.decoded import LossCurve, Observation
 from cpstream.events.row import Row
 from cpstream.kinds.base import Kind, KindSettings
 from cpstream.methods.base import Method
-from cpstream.methods.targets import Targets
 from cpstream.schema.events import Reason, Unusable
 from cpstream.schema.spelling import spell
 from cpstream.stats._thresholds import LOSS_SLACK
@@ -38,9 +34,6 @@ class Curve(Kind):
 
     def takes(self, method: type[Method]) -> bool:
         return method.takes_curves
-
-    def engine(self, targets: Targets, columns: Sequence[str], judge_every: int) -> Engine:
-        return Curves(targets, columns, judge_every)
 
     def has_value(self, row: Row) -> bool:
         return True

@@ -1,18 +1,14 @@
 """The kind `decision`: a service acts where its certainty exceeds the threshold, and only those cases can lose."""
 
 import math
-from collections.abc import Sequence
 
 from librt.vecs import vec
 
-from cpstream.engines.base import Engine
-from cpstream.engines.decisions import Decisions
 from cpstream.events.decoded import Forecast, Observation
 from cpstream.events.row import Row
 from cpstream.kinds.base import PREDICTING, TURNED_AWAY, Kind, KindSettings
 from cpstream.kinds.classes import top_class, true_class
 from cpstream.methods.base import DecisionMethod, Method
-from cpstream.methods.targets import Targets
 from cpstream.schema.events import Reason, Unusable
 
 
@@ -32,9 +28,6 @@ class Decision(Kind):
 
     def takes(self, method: type[Method]) -> bool:
         return issubclass(method, DecisionMethod)
-
-    def engine(self, targets: Targets, columns: Sequence[str], judge_every: int) -> Engine:
-        return Decisions(targets, columns, judge_every)
 
     def has_value(self, row: Row) -> bool:
         return row.has("certainty") and row.has("loss")

@@ -1,16 +1,12 @@
 """The kinds `score` and `loss`: an observation is one number, and it is a miss if it exceeds the threshold."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, Final
 
 import numpy as np
 from librt.vecs import vec
 
 from cpstream._arrays import Floats
-from cpstream.engines.base import Engine
-from cpstream.engines.scalars import Scalars
-from cpstream.engines.steps import WeightedScalars
 from cpstream.events.decoded import Forecast, Observation
 from cpstream.events.row import Row
 from cpstream.kinds.base import PREDICTING, SET_SIZE, Kind, KindSettings
@@ -18,7 +14,6 @@ from cpstream.kinds.classes import true_class
 from cpstream.kinds.measuring import class_scores, forecast_loss, interval_score, interval_width
 from cpstream.measures import MEASURES
 from cpstream.methods.base import DecisionMethod, Method
-from cpstream.methods.targets import Targets
 from cpstream.schema.events import Reason, Unusable
 from cpstream.schema.published import Fields
 from cpstream.schema.spelling import spell
@@ -55,11 +50,6 @@ class Score(Kind):
 
     def takes(self, method: type[Method]) -> bool:
         return not issubclass(method, DecisionMethod)
-
-    def engine(self, targets: Targets, columns: Sequence[str], judge_every: int) -> Engine:
-        if self.is_periodic:
-            return WeightedScalars(targets, columns, judge_every)
-        return Scalars(targets, columns)
 
     def has_value(self, row: Row) -> bool:
         return row.has(self._field)
@@ -150,12 +140,10 @@ class Loss(Score):
         super().complete(observation, forecast)
         _check_loss(observation.value)
 
-    def summarise(self, engine: Engine) -> Fields:
-        values = engine.values()
-        weights = engine.weights()
+    def summarise(self, values: Floats, weights: Floats | None) -> Fields:
         settings = self.settings
         weighting: dict[str, Any] = {"weights": weights, "max_weight": settings.max_weight}
-        fields = super().summarise(engine)
+        fields: Fields = {}
         fields["lplus_mean"] = lplus_mean(values, settings.max_loss, **weighting)
         fields["lplus_bound"] = lplus_bound(values, settings.confidence, settings.max_loss, **weighting)
         fields["over_max"] = int(np.count_nonzero(values > settings.max_loss))

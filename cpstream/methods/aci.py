@@ -7,10 +7,9 @@ that is nearly always right is not made to miss, and banks no credit against the
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Final, final
+from typing import final
 
 from librt.vecs import vec
 from mypy_extensions import mypyc_attr
@@ -18,8 +17,6 @@ from mypy_extensions import mypyc_attr
 from cpstream.containers.sorted_values import SortedValues
 from cpstream.methods.base import AdaptiveMethod
 from cpstream.methods.controller import Controller
-
-_FORMAT_1_STEP: Final = 0.02  # at every α
 
 
 @mypyc_attr(native_class=False)
@@ -35,43 +32,35 @@ class Aci(AdaptiveMethod):
     def step(self) -> float:
         return float(self.relative_step * self.alpha)
 
-    def start(self, memory: Mapping[str, Any] | None = None) -> Controller:
-        return _AciController(self, memory or {})
-
-    def memory_from_format_1(self, stored: list[float]) -> Mapping[str, Any] | None:
-        if not stored:
-            return None
-        events, misses = stored
-        scale = _FORMAT_1_STEP / self.step  # keeps the working α where it was
-        return {"events": events * scale, "misses": misses * scale}
+    def start(self) -> Controller:
+        return _AciController(self)
 
 
 @final
 class _AciController(Controller):
     """It counts events and misses instead of adding up steps, so no rounding builds up."""
 
-    def __init__(self, method: Aci, memory: Mapping[str, Any]) -> None:
+    stored = ("events", "misses")
+
+    def __init__(self, method: Aci) -> None:
         self._alpha = float(method.alpha)
         self._step = method.step
-        self._events: float = memory.get("events", 0.0)
-        self._misses: float = memory.get("misses", 0.0)
+        self.events = 0.0
+        self.misses = 0.0
 
     def offer(self, scores: SortedValues) -> vec[float]:
         return vec[float]([self._threshold(scores)])
 
     def learn(self, scores: SortedValues, score: float, offer: vec[float]) -> None:
         if score > offer[0]:
-            self._events += 1.0
-            self._misses += 1.0
-        elif self._misses > self._alpha * self._events or self._threshold(scores) > scores[0]:
-            self._events += 1.0
-
-    def memory(self) -> dict[str, Any]:
-        return {"events": self._events, "misses": self._misses}
+            self.events += 1.0
+            self.misses += 1.0
+        elif self.misses > self._alpha * self.events or self._threshold(scores) > scores[0]:
+            self.events += 1.0
 
     def _threshold(self, scores: SortedValues) -> float:
         n = len(scores)
-        working_alpha = self._alpha + self._step * (self._alpha * self._events - self._misses)
+        working_alpha = self._alpha + self._step * (self._alpha * self.events - self.misses)
         rank = math.ceil((1 - working_alpha) * (n + 1) - 1e-7)  # a whole number must not round up
         if rank > n:
             return math.inf

@@ -19,9 +19,8 @@ further miss doubles that range, so on bounded scores the misses stop until the 
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Final, final
+from typing import ClassVar, Final, final
 
 from librt.vecs import append, vec
 from mypy_extensions import mypyc_attr
@@ -58,12 +57,15 @@ class Auto(AdaptiveMethod):
     delay_rate: float = 0.02
     """The rate of the moving average of the delay."""
 
-    def start(self, memory: Mapping[str, Any] | None = None) -> Controller:
-        return _AutoController(self, memory or {})
+    def start(self) -> Controller:
+        return _AutoController(self)
 
 
 @final
 class _Expert:
+    stored: ClassVar[tuple[str, ...]] = ("offset", "average", "loss")
+    is_stored_as_list: ClassVar[bool] = True
+
     def __init__(self, step: float, rate: float) -> None:
         self.step = step
         self.rate = rate
@@ -76,7 +78,9 @@ class _Expert:
 
 @final
 class _AutoController(Controller):
-    def __init__(self, method: Auto, memory: Mapping[str, Any]) -> None:
+    stored = ("experts", "events", "delay", "excess", "debt_range")
+
+    def __init__(self, method: Auto) -> None:
         alpha = float(method.alpha)
         self._alpha = alpha
         self._sharpness = method.sharpness
@@ -89,62 +93,46 @@ class _AutoController(Controller):
         self._damping = method.damping * method.correction_step * alpha * (1 - alpha)
         self._delay_rate = method.delay_rate
 
-        self._experts = [_Expert(step, rate) for step, rate in _EXPERTS]
-        if memory:
-            for index, expert in enumerate(self._experts):
-                expert.offset = memory["offsets"][index]
-                expert.average = memory["averages"][index]
-                expert.loss = memory["losses"][index]
-        self._events: float = memory.get("events", 0.0)
-        self._delay: float = memory.get("delay", 0.0)
-        self._excess: float = memory.get("excess", 0.0)
-        self._debt_range = vec[float](memory.get("debt_range", []))  # of the scores since the limit was passed
+        self.experts = [_Expert(step, rate) for step, rate in _EXPERTS]
+        self.events = 0.0
+        self.delay = 0.0
+        self.excess = 0.0
+        self.debt_range = vec[float]()  # of the scores since the limit was passed
 
     def offer(self, scores: SortedValues) -> vec[float]:
         """The threshold, each expert's own, and the count of events."""
         threshold = self._threshold(scores, self._mixed_offset() + self._correction())
-        if len(self._debt_range):
-            low = self._debt_range[0]
-            high = self._debt_range[1]
+        if len(self.debt_range):
+            low = self.debt_range[0]
+            high = self.debt_range[1]
             threshold = max(threshold, min(high + (high - low), _LARGEST))
-        offer = vec[float]([threshold], capacity=len(self._experts) + 2)
-        for expert in self._experts:
+        offer = vec[float]([threshold], capacity=len(self.experts) + 2)
+        for expert in self.experts:
             offer = append(offer, self._threshold(scores, expert.offset + expert.average))
-        return append(offer, self._events)
+        return append(offer, self.events)
 
     def learn(self, scores: SortedValues, score: float, offer: vec[float]) -> None:
-        delay = self._events - offer[-1]
-        self._events += 1.0
+        delay = self.events - offer[-1]
+        self.events += 1.0
         if math.isinf(delay):  # the window was too small then, so the hit says nothing
             return
-        self._delay += self._delay_rate * (max(delay, 0.0) - self._delay)
+        self.delay += self._delay_rate * (max(delay, 0.0) - self.delay)
         self._teach_experts(scores, score, offer[1:-1])
 
         missed = 1.0 if score > offer[0] else 0.0
-        self._excess = max(self._excess + missed - self._alpha, -self._max_credit)
+        self.excess = max(self.excess + missed - self._alpha, -self._max_credit)
         if self._correction() >= self._debt_limit:
-            self._debt_range = vec[float]()
+            self.debt_range = vec[float]()
         elif math.isfinite(score):
-            seen = self._debt_range if len(self._debt_range) else vec[float]([score, score])
-            self._debt_range = vec[float]([min(seen[0], score), max(seen[1], score)])
-
-    def memory(self) -> dict[str, Any]:
-        return {
-            "offsets": [expert.offset for expert in self._experts],
-            "averages": [expert.average for expert in self._experts],
-            "losses": [expert.loss for expert in self._experts],
-            "events": self._events,
-            "delay": self._delay,
-            "excess": self._excess,
-            "debt_range": list(self._debt_range),
-        }
+            seen = self.debt_range if len(self.debt_range) else vec[float]([score, score])
+            self.debt_range = vec[float]([min(seen[0], score), max(seen[1], score)])
 
     def _correction(self) -> float:
-        return -self._correction_step * self._excess / (1 + self._damping * self._delay)
+        return -self._correction_step * self.excess / (1 + self._damping * self.delay)
 
     def _least_loss(self) -> float:
         least = math.inf
-        for expert in self._experts:
+        for expert in self.experts:
             least = min(least, expert.loss)
         return least
 
@@ -152,7 +140,7 @@ class _AutoController(Controller):
         best = self._least_loss()
         weights = 0.0
         total = 0.0
-        for expert in self._experts:
+        for expert in self.experts:
             if expert.loss == best:
                 weight = 1.0
             elif best:
@@ -181,7 +169,7 @@ class _AutoController(Controller):
         below, up_to = scores.bracket(score)
         rank = float(below + up_to + 1) / 2
         log_odds = math.log((len(scores) + 1 - rank) / rank)
-        pace = 1 / (1 + self._damping * self._delay)
+        pace = 1 / (1 + self._damping * self.delay)
         # One event adds no more than the least loss so far, or an outlier would drown all that tells them apart.
         most_added = self._least_loss() or _LARGEST
         total = 0.0
@@ -189,7 +177,7 @@ class _AutoController(Controller):
             total += threshold
         all_finite = math.isfinite(total - score)
 
-        for index, expert in enumerate(self._experts):
+        for index, expert in enumerate(self.experts):
             threshold = thresholds[index]
             error = self._alpha - 1 if score > threshold else self._alpha
             expert.offset = min(max(expert.offset + pace * expert.step * error, self._min_offset), self._max_offset)

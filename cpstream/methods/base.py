@@ -2,12 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from cpstream._arrays import Bools, Floats, Ints
 from cpstream.methods._ranks import Ranks, shared_ranks
@@ -83,12 +82,8 @@ class AdaptiveMethod(Method):
     """A method for scalars that also learns from its own misses, through one `Controller` for each window."""
 
     @abstractmethod
-    def start(self, memory: Mapping[str, Any] | None = None) -> Controller:
-        """A controller that continues from `memory`, or a new one."""
-
-    def memory_from_format_1(self, stored: list[float]) -> Mapping[str, Any] | None:
-        """The memory that stored format 1 kept as a list, or None if nothing had been learnt."""
-        return None
+    def start(self) -> Controller:
+        """A controller that has learnt nothing yet."""
 
 
 class DecisionMethod(Method):

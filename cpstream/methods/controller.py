@@ -1,7 +1,7 @@
 """What an adaptive method keeps for each window."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import ClassVar
 
 from librt.vecs import vec
 from mypy_extensions import mypyc_attr
@@ -17,6 +17,9 @@ class Controller(ABC):
     calls the window may change in any way: holdout scores enter it unannounced, and old scores leave.
     """
 
+    stored: ClassVar[tuple[str, ...]] = ()
+    """The attributes from which it continues bit for bit after a restart; see `codec`."""
+
     @abstractmethod
     def offer(self, scores: SortedValues) -> vec[float]:
         """The threshold now, and then whatever else `learn` needs from this moment.
@@ -31,7 +34,3 @@ class Controller(ABC):
         `offer` is the one that judged it. With late labels that is an old one, and it is all +∞ if the
         window was too small then.
         """
-
-    @abstractmethod
-    def memory(self) -> dict[str, Any]:
-        """The state as JSON values, from which the method's `start` continues bit for bit. Floats may be infinite."""

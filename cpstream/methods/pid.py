@@ -10,9 +10,8 @@ model that is nearly always right is not made to miss, and banks no credit again
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Final, final
+from typing import Final, final
 
 from librt.vecs import vec
 from mypy_extensions import mypyc_attr
@@ -39,19 +38,15 @@ class Pid(AdaptiveMethod):
     trim: float = 0.1
     """The range leaves out a share trim·α of the scores at each end, and at least one if there are four."""
 
-    def start(self, memory: Mapping[str, Any] | None = None) -> Controller:
-        return _PidController(self, memory or {})
-
-    def memory_from_format_1(self, stored: list[float]) -> Mapping[str, Any] | None:
-        if not stored:
-            return None
-        tracked, events, misses = stored
-        return {"tracked": tracked, "events": events, "excess": misses - float(self.alpha) * events}
+    def start(self) -> Controller:
+        return _PidController(self)
 
 
 @final
 class _PidController(Controller):
-    def __init__(self, method: Pid, memory: Mapping[str, Any]) -> None:
+    stored = ("tracked", "events", "excess")
+
+    def __init__(self, method: Pid) -> None:
         self._share = method.share
         self._alpha = float(method.alpha)
         self._step = method.step
@@ -59,49 +54,43 @@ class _PidController(Controller):
         self._saturation = method.saturation
         self._trim = method.trim * self._alpha
 
-        tracked = memory.get("tracked")
-        self._tracked: float = math.nan if tracked is None else tracked  # NaN until it has learnt anything
-        self._events: float = memory.get("events", 0.0)
-        self._excess: float = memory.get("excess", 0.0)  # of misses over α
-        self._push = self._integrator()
+        self.tracked = math.nan  # NaN until it has learnt anything
+        self.events = 0.0
+        self.excess = 0.0  # of misses over α
 
     def offer(self, scores: SortedValues) -> vec[float]:
-        if math.isnan(self._tracked):
+        if math.isnan(self.tracked):
             return vec[float]([self._split(scores)])
         low, high = self._range(scores)
-        return vec[float]([max(scores[0], self._pushed(self._tracked, high - low))])
+        return vec[float]([max(scores[0], self._pushed(self.tracked, high - low))])
 
     def learn(self, scores: SortedValues, score: float, offer: vec[float]) -> None:
-        tracked = self._split(scores) if math.isnan(self._tracked) else self._tracked
+        tracked = self._split(scores) if math.isnan(self.tracked) else self.tracked
         if math.isinf(tracked):
             return
         low, high = self._range(scores)
         span = high - low
         missed = score > offer[0]
-        if missed or self._excess > 0.0 or self._pushed(tracked, span) > scores[0]:
+        if missed or self.excess > 0.0 or self._pushed(tracked, span) > scores[0]:
             error = 1.0 - self._alpha if missed else -self._alpha
             tracked += self._step * span * error
-            self._excess += error
-        self._events += 1.0
-        self._push = self._integrator()
+            self.excess += error
+        self.events += 1.0
 
         # When the scores move away faster than the tracker can step, this brings it along.
         top = scores[len(scores) - 1]
         ceiling = top + (top - low) if span else high
-        self._tracked = max(low - span, min(tracked, ceiling))
-
-    def memory(self) -> dict[str, Any]:
-        tracked = None if math.isnan(self._tracked) else self._tracked
-        return {"tracked": tracked, "events": self._events, "excess": self._excess}
+        self.tracked = max(low - span, min(tracked, ceiling))
 
     def _pushed(self, tracked: float, span: float) -> float:
-        return self._push if math.isinf(self._push) else tracked + span * self._push
+        push = self._integrator()
+        return push if math.isinf(push) else tracked + span * push
 
     def _integrator(self) -> float:
         """The push, in ranges."""
-        if not self._events:
+        if not self.events:
             return 0.0
-        angle = self._excess * math.log(self._events) / (self._events * self._saturation)
+        angle = self.excess * math.log(self.events) / (self.events * self._saturation)
         if abs(angle) >= _RIGHT_ANGLE:
             return math.copysign(math.inf, angle)
         return self._gain * math.tan(angle)

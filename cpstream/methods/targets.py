@@ -24,6 +24,7 @@ class Targets:
         """`METHOD:ALPHA` for each."""
         self.main = self.keys.index(main)
         """The index of the one that services use, and that verdicts go by."""
+        self.served_alpha = served_alpha
         self.judged_keys = [*self.keys, f"served:{served_alpha:f}"]
         """The same for all that is judged: each target, and last the threshold that an event says was served."""
         self.offer_names: list[str] = []

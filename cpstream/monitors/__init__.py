@@ -1,1 +1,11 @@
-"""Alarms that watch one window: for drift in its values, and for too much risk in its judged losses."""
+"""The monitors, each of which watches one window. To add one, write a subclass of `Monitor` and list it here."""
+
+from cpstream.monitors.base import Monitor
+from cpstream.monitors.drift import Drift
+from cpstream.monitors.health import Health
+from cpstream.monitors.risk import BudgetAlarm, RiskAlarm
+from cpstream.monitors.scoreboard import Holdout, Scoreboard
+from cpstream.monitors.timeline import Timeline
+
+MONITORS: list[type[Monitor]] = [Scoreboard, RiskAlarm, BudgetAlarm, Drift, Holdout, Health, Timeline]
+"""In the order in which they are shown each observation."""

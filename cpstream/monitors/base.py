@@ -1,14 +1,19 @@
 """What a monitor is, and what it is shown."""
 
-from abc import ABC, abstractmethod
+import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, Final, final
+from typing import TYPE_CHECKING, ClassVar, Final, final
 
 from librt.vecs import vec
 from mypy_extensions import mypyc_attr
 
+from cpstream.config import CalibratorConfig
 from cpstream.events.decoded import Observation
 from cpstream.schema.published import Fields
+from cpstream.schema.spelling import StreamId, spell, spell_id
+
+if TYPE_CHECKING:
+    from cpstream.core.window import Window
 
 _ROUNDER: Final = 98304.0  # 1.5 · 2¹⁶. Adding it to a small number, and taking it away again, rounds that to 2⁻³⁶
 
@@ -25,53 +30,89 @@ class Outcome:
         """NaN where it was not judged: for want of `served`, or as a decision that was not acted on."""
         self.sizes = sizes
         """The width of its interval, or the number of classes in its set. NaN where it has no bounded set."""
+        self.pooled: Outcome | None = None
+        """In a group's window: how the same observation fared in the pooled one."""
 
 
 @final
-class Alarm:
-    """Something for the record of changes."""
+class Change:
+    """An entry for the record of changes: a cause of a jump in a threshold, or an alarm."""
 
-    def __init__(self, type_: str, key: str = "") -> None:
+    def __init__(self, type_: str, before: Mapping[str, float], after: Mapping[str, float], detail: str = "") -> None:
         self.type = type_
-        self.key = key
+        self.before = before
+        self.after = after
+        """With `before`: the thresholds by `METHOD:ALPHA`, of the group's window if there is a group."""
+        self.detail = detail
+        self.key = ""
         """`METHOD:ALPHA`, if it is about one threshold."""
-        self.before: dict[str, float] = {}
-        self.after: dict[str, float] = {}
-        """With `before`: the window's thresholds, which it fills in for a monitor."""
-        self.at: float | None = None
-        """When it was raised, unless that is when the window last changed."""
         self.figures: Fields = {}
         """Further fields for its entry."""
 
+        # The core fills these in as it records the change.
+        self.id: StreamId = (0, 0)
+        self.at = math.nan
+        """When it happened. A monitor sets it only where that is not when the window last changed."""
+        self.model = ""
+        self.group: str | None = None
 
-class Monitor(ABC):
-    """Watches how the observations of one window fare."""
+    def fields(self) -> dict[str, str]:
+        """Its entry. What it doesn't have is left out, but for `model`."""
+        method, _, alpha = self.key.partition(":")
+        optional = {"group": self.group, "method": method, "alpha": alpha, "detail": self.detail}
+        fields = {"type": self.type, "id": spell_id(self.id), "time": spell(self.at), "model": self.model}
+        fields.update({name: value for name, value in optional.items() if value})
+        fields.update({name: spell(value) for name, value in self.figures.items()})
+        for side, thresholds in (("before", self.before), ("after", self.after)):
+            fields.update({f"{side}:{key}": spell(threshold) for key, threshold in thresholds.items()})
+        return fields
+
+
+class Monitor:
+    """Watches one window. Every method is optional.
+
+    A monitor keeps no reference to its window, which comes with each call instead. So a calibrator that is dropped
+    frees its memory at once, with no cycle to collect. To raise an alarm, call `window.raise_alarm`.
+    """
 
     name: ClassVar[str] = ""
     """Its key in the window's stored record."""
+    stored: ClassVar[tuple[str, ...]] = ()
+    """The attributes that outlast a restart; see `codec`."""
 
-    @abstractmethod
-    def observe(self, observation: Observation, outcome: Outcome, alarms: list[Alarm]) -> None:
-        """Look at an observation that has been judged, and add to `alarms` any that it raises.
+    def __init__(self, config: CalibratorConfig, group: str | None, now: float) -> None:
+        """For a new window: a group's, or for None the pooled one."""
 
-        Holdout data is not judged, and never comes here.
-        """
+    @classmethod
+    def applies(cls, config: CalibratorConfig, group: str | None) -> bool:
+        """Whether such a window has this monitor."""
+        return True
 
-    @abstractmethod
-    def fields(self) -> Fields:
-        """What is published about it."""
+    def judged(self, window: "Window", observation: Observation, outcome: Outcome) -> None:
+        """An observation has been judged, and is about to enter the window. Holdout data never comes here."""
 
-    @abstractmethod
-    def reset(self) -> None:
-        """Forget the evidence, and keep the count of alarms."""
+    def entered(self, window: "Window", observation: Observation, outcome: Outcome) -> None:
+        """An observation has entered the window, whose thresholds now count it. Holdout data comes here too."""
 
-    @abstractmethod
-    def state(self) -> dict[str, Any]:
-        """What to store, as JSON."""
+    def ageing(self, window: "Window", first: int) -> None:
+        """The observations before this index of the window's log are about to leave it, for their age."""
 
-    @abstractmethod
-    def restore(self, state: Mapping[str, Any]) -> None:
-        """The inverse of `state`, under settings that may have changed. It is not called if nothing was stored."""
+    def reset(self, window: "Window") -> None:
+        """The window is about to be emptied. Forget what was learnt from it, and keep any counters."""
+
+    def wind_back(self, clock: float) -> None:
+        """The stream's clock has gone back to this time."""
+
+    def restored(self, window: "Window") -> None:
+        """The `stored` attributes have been filled in, under settings that may have changed."""
+
+    def looks_back(self) -> int:
+        """How many of the latest observations the window's log must keep for it, even once they have left."""
+        return 0
+
+    def fields(self, window: "Window") -> Fields:
+        """What it publishes. Each field needs a row in `PUBLISHED_FIELDS`."""
+        return {}
 
 
 def on_grid(gain: float) -> float:

@@ -5,15 +5,16 @@ which it holds enough cases to expect five misses, and has lasted long enough by
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Final, final
+from typing import ClassVar, Final, final
 
+from cpstream.config import CalibratorConfig
 from cpstream.containers.log import Log
 from cpstream.events.decoded import Observation
 from cpstream.monitors.base import Outcome
 
 KEPT: Final = 60  # closed periods
+_MISSES: Final = 5  # that a period has when it is on target
+_LONGEST: Final = 5000  # cases
 
 # The columns of a log of periods. The first four are also those of a log of risks.
 START: Final = 0
@@ -27,26 +28,17 @@ _SERIES: Final = ["start", "cases", "threshold", "mean"]
 _COLUMNS: Final = [*_SERIES, "low", "high", "changes", "judged", "effective", "loss", "sized", "size"]
 
 
-@dataclass(frozen=True)
-class PeriodSettings:
-    main: int
-    """The index of the main target."""
-    alpha: float
-    served_alpha: float
-    cases: float
-    """The effective number that a period must hold."""
-    seconds: float
-    of_decisions: bool
-
-
 @final
 class Sum:
     """Of weighted numbers."""
 
-    def __init__(self, stored: Sequence[float] = (0.0, 0.0, 0.0)) -> None:
-        self.weight = stored[0]
-        self.squared_weight = stored[1]
-        self.total = stored[2]
+    stored: ClassVar[tuple[str, ...]] = ("weight", "squared_weight", "total")
+    is_stored_as_list: ClassVar[bool] = True
+
+    def __init__(self, weight: float = 0.0, squared_weight: float = 0.0, total: float = 0.0) -> None:
+        self.weight = weight
+        self.squared_weight = squared_weight
+        self.total = total
 
     def add(self, number: float, weight: float) -> None:
         """NaN is left out."""
@@ -67,13 +59,16 @@ class Sum:
         """How many equally weighted numbers these are worth."""
         return self.weight * self.weight / self.squared_weight if self.squared_weight else 0.0
 
-    def state(self) -> list[float]:
-        return [self.weight, self.squared_weight, self.total]
-
 
 @final
 class Period:
     """One period, as far as it has come."""
+
+    stored: ClassVar[tuple[str, ...]] = (
+        *("start", "threshold", "cases", "served_cases", "low", "high", "last", "changes"),
+        *("weights", "values", "losses", "served_losses", "sizes"),
+    )
+    is_stored_as_list: ClassVar[bool] = True
 
     def __init__(self) -> None:
         self.start = 0.0
@@ -93,8 +88,8 @@ class Period:
         self.served_losses = Sum()
         self.sizes = Sum()
 
-    def add(self, observation: Observation, outcome: Outcome, settings: PeriodSettings) -> None:
-        main = settings.main
+    def add(self, observation: Observation, outcome: Outcome, main: int, of_decisions: bool) -> None:
+        """`main` is the index of the main target."""
         weight = observation.weight
         if not self.cases:
             self.start = observation.clock
@@ -107,7 +102,7 @@ class Period:
             self.served_cases += 1.0
             self.served_losses.add(outcome.losses[-1], weight)
 
-        value = observation.loss if settings.of_decisions else observation.value
+        value = observation.loss if of_decisions else observation.value
         if value > -math.inf:  # which a curve with no loss has
             if self.values.weight and value != self.last:
                 self.changes += 1.0
@@ -116,33 +111,12 @@ class Period:
             self.high = max(self.high, value)
             self.last = value
 
-    def is_complete(self, clock: float, settings: PeriodSettings) -> bool:
-        """A clock of 0 means that the events have no time, and then the count alone decides."""
-        has_lasted = clock - self.start >= settings.seconds or clock == 0.0
-        return has_lasted and self.weights.effective_count() >= settings.cases
-
     def is_served(self) -> bool:
         """Whether most of its cases say which threshold was served, so that its risk is theirs."""
         return 2 * self.served_cases > self.cases
 
     def risk(self) -> Sum:
         return self.served_losses if self.is_served() else self.losses
-
-    def state(self) -> list[float]:
-        numbers = [self.start, self.threshold, self.cases, self.served_cases, self.low, self.high, self.last]
-        numbers.append(self.changes)
-        for part in (self.weights, self.values, self.losses, self.served_losses, self.sizes):
-            numbers.extend(part.state())
-        return numbers
-
-    def restore(self, state: list[float]) -> None:
-        self.start, self.threshold, self.cases, self.served_cases, self.low, self.high, self.last = state[:7]
-        self.changes = state[7]
-        self.weights = Sum(state[8:11])
-        self.values = Sum(state[11:14])
-        self.losses = Sum(state[14:17])
-        self.served_losses = Sum(state[17:20])
-        self.sizes = Sum(state[20:23])
 
 
 @final
@@ -153,42 +127,43 @@ class Periods:
     period, but for decisions, of which few may be acted on. Its mean is the risk as a multiple of its target.
     """
 
-    def __init__(self, settings: PeriodSettings) -> None:
-        self._settings = settings
+    stored: ClassVar[tuple[str, ...]] = ("open", "levels", "risks", "alpha", "unrated", "unrated_since")
+
+    def __init__(self, config: CalibratorConfig) -> None:
+        self._main = config.targets.main
+        main = config.targets.methods[self._main]
+        self.main_alpha = float(main.alpha)
+        self._served_alpha = float(config.targets.served_alpha)
+        self._cases = min(_MISSES / float(main.share), _LONGEST) - 1e-6  # so that rounding never asks one more
+        self._seconds: float = config.period
+        self._of_decisions = not config.rules.judges_every_case
         self.open = Period()
-        self.levels = Log(_COLUMNS)
-        self.risks = Log(_SERIES)
-        self.alpha = settings.alpha
+        self.levels = Log(_COLUMNS, name="periods")
+        self.risks = Log(_SERIES, name="risks")
+        self.alpha = self.main_alpha
         """The target of the last period's risk."""
-        self._unrated = Sum()  # the losses since the last row of `risks`, as multiples of their targets
-        self._unrated_since = (0.0, 0.0)  # the start and the threshold of the first period among them
+        self.unrated = Sum()  # the losses since the last row of `risks`, as multiples of their targets
+        self.unrated_since = (0.0, 0.0)  # the start and the threshold of the first period among them
 
     def add(self, observation: Observation, outcome: Outcome) -> Period | None:
         """Returns the period, if the observation closes it."""
         period = self.open
-        period.add(observation, outcome, self._settings)
-        if not period.is_complete(observation.clock, self._settings):
+        period.add(observation, outcome, self._main, self._of_decisions)
+        clock = observation.clock  # which is 0 where the events have no time, and then the count alone decides
+        has_lasted = clock - period.start >= self._seconds or clock == 0.0
+        if not has_lasted or period.weights.effective_count() < self._cases:
             return None
         self.open = Period()
-        self.alpha = self._settings.served_alpha if period.is_served() else self._settings.alpha
+        self.alpha = self._served_alpha if period.is_served() else self.main_alpha
         self._note_level(period)
         self._note_risk(period)
         return period
 
     def reset(self) -> None:
         self.open = Period()
-        self._unrated = Sum()
+        self.unrated = Sum()
         self.levels.forget_before(self.levels.end)
         self.risks.forget_before(self.risks.end)
-
-    def state(self) -> list[float]:
-        return [self.alpha, *self._unrated_since, *self._unrated.state(), *self.open.state()]
-
-    def restore(self, state: list[float]) -> None:
-        self.alpha = state[0]
-        self._unrated_since = (state[1], state[2])
-        self._unrated = Sum(state[3:6])
-        self.open.restore(state[6:])
 
     def _note_level(self, period: Period) -> None:
         risk = period.risk()
@@ -199,14 +174,14 @@ class Periods:
 
     def _note_risk(self, period: Period) -> None:
         risk = period.risk()
-        if not self._unrated.weight:
-            self._unrated_since = (period.start, period.threshold)
-        self._unrated.include(Sum([risk.weight, risk.squared_weight, risk.total / self.alpha]))
-        cases = self._unrated.effective_count()
-        if cases >= self._settings.cases or not self._settings.of_decisions:
-            start, threshold = self._unrated_since
-            _append(self.risks, [start, cases, threshold, self._unrated.mean()])
-            self._unrated = Sum()
+        if not self.unrated.weight:
+            self.unrated_since = (period.start, period.threshold)
+        self.unrated.include(Sum(risk.weight, risk.squared_weight, risk.total / self.alpha))
+        cases = self.unrated.effective_count()
+        if cases >= self._cases or not self._of_decisions:
+            start, threshold = self.unrated_since
+            _append(self.risks, [start, cases, threshold, self.unrated.mean()])
+            self.unrated = Sum()
 
 
 def _append(log: Log, row: list[float]) -> None:

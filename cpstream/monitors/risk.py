@@ -13,15 +13,19 @@ An event of weight w, out of at most W, stakes w/W of the bet, which makes it a 
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, Final, final
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar, Final, final
 
 from librt.vecs import vec
 
+from cpstream.config import CalibratorConfig
 from cpstream.containers.vectors import filled
 from cpstream.events.decoded import Observation
-from cpstream.monitors.base import Alarm, Monitor, Outcome, on_grid
+from cpstream.monitors.base import Monitor, Outcome, on_grid
 from cpstream.schema.published import Fields
+
+if TYPE_CHECKING:
+    from cpstream.core.window import Window
 
 _BETS: Final = [0.4, 0.2, 0.09, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001, 0.00003]
 _FEWEST_BETS: Final = 4
@@ -57,20 +61,28 @@ class Bets:
         return vec[float]([on_grid(math.log(1 + size * excess)) for size in self.sizes])
 
 
+_shared_bets: Final[Any] = lru_cache(maxsize=1024)(Bets)
+
+
 @final
 class Detector:
     """The CUSUMs of one set of bets, in one window."""
 
+    stored: ClassVar[tuple[str, ...]] = ("sums", "alarms", "alarm_at", "has_judged")
+    is_stored_as_list: ClassVar[bool] = True
+
     def __init__(self, bets: Bets) -> None:
         self._bets = bets
-        self._sums = filled(len(bets.sizes), 0.0)
+        self.sums = filled(len(bets.sizes), 0.0)
         self.alarms = 0
         self.alarm_at = 0.0
+        self.has_judged = False
 
     def observe(self, loss: float, weight: float, clock: float) -> bool:
         """Bet on a loss, and say whether that raises an alarm."""
+        self.has_judged = True
         gains = self._bets.gains(loss, weight)
-        sums = self._sums
+        sums = self.sums
         highest = 0.0
         for bet in range(len(sums)):
             sums[bet] = max(sums[bet] + gains[bet], 0.0)
@@ -88,66 +100,53 @@ class Detector:
         return self._log_capital() / self._bets.bar
 
     def reset(self) -> None:
-        self._sums = filled(len(self._sums), 0.0)
-
-    def state(self) -> dict[str, Any]:
-        return {"alarms": self.alarms, "alarm_at": self.alarm_at, "sums": list(self._sums)}
-
-    def restore(self, state: Mapping[str, Any]) -> None:
-        self.alarms = state["alarms"]
-        self.alarm_at = state["alarm_at"]
-        for bet, total in enumerate(state["sums"][: len(self._sums)]):  # other settings may have made other bets
-            self._sums[bet] = total
+        self.sums = filled(len(self.sums), 0.0)
 
     def _log_capital(self) -> float:
         capital = 0.0
-        for total in self._sums:
+        for total in self.sums:
             capital += math.exp(min(total, 2 * self._bets.bar))
-        return math.log(capital / float(len(self._sums)))
+        return math.log(capital / float(len(self.sums)))
 
 
 @final
 class RiskAlarm(Monitor):
-    """Watches the loss at each threshold."""
+    """Watches the loss at each threshold, and last at the one that was served."""
 
     name = "risk"
+    stored = ("detectors",)
 
-    def __init__(self, bets: dict[str, Bets]) -> None:
-        """`bets` are by `METHOD:ALPHA`, with `served` last."""
-        self._keys = list(bets)
-        self._detectors = [Detector(one) for one in bets.values()]
-        self._shown = len(bets) - 1  # `served` is left out until it has judged something
+    def __init__(self, config: CalibratorConfig, group: str | None, now: float) -> None:
+        self._keys = config.targets.judged_keys
+        self.detectors: dict[str, Detector] = {}
+        for key in self._keys:
+            limit = float(key.partition(":")[2]) * (1 + config.risk_tolerance)
+            bets = _shared_bets(limit, config.rules.max_judged_loss, config.false_alarm_every, config.max_weight or 1.0)
+            self.detectors[key] = Detector(bets)
+        self._in_order = list(self.detectors.values())
 
-    def observe(self, observation: Observation, outcome: Outcome, alarms: list[Alarm]) -> None:
-        for index, detector in enumerate(self._detectors):
+    @classmethod
+    def applies(cls, config: CalibratorConfig, group: str | None) -> bool:
+        return config.risk_alarm
+
+    def judged(self, window: "Window", observation: Observation, outcome: Outcome) -> None:
+        for index, detector in enumerate(self._in_order):
             loss = outcome.losses[index]
-            if not math.isnan(loss):
-                self._shown = max(self._shown, index + 1)
-                if detector.observe(loss, observation.weight, observation.clock):
-                    alarms.append(Alarm("risk_alarm", self._keys[index]))
+            if not math.isnan(loss) and detector.observe(loss, observation.weight, observation.clock):
+                window.raise_alarm("risk_alarm").key = self._keys[index]
 
-    def fields(self) -> Fields:
-        fields: Fields = {}
-        for index in range(self._shown):
-            key = self._keys[index]
-            detector = self._detectors[index]
-            fields["risk_alarms:" + key] = detector.alarms
-            fields["risk_alarm_at:" + key] = detector.alarm_at
-            fields["risk_evidence:" + key] = detector.evidence()
-        return fields
-
-    def reset(self) -> None:
-        for detector in self._detectors:
+    def reset(self, window: "Window") -> None:
+        for detector in self._in_order:
             detector.reset()
 
-    def state(self) -> dict[str, Any]:
-        return {self._keys[index]: self._detectors[index].state() for index in range(self._shown)}
-
-    def restore(self, state: Mapping[str, Any]) -> None:
-        for index, key in enumerate(self._keys):
-            if key in state:
-                self._detectors[index].restore(state[key])
-                self._shown = max(self._shown, index + 1)
+    def fields(self, window: "Window") -> Fields:
+        fields: Fields = {}
+        for key, detector in self.detectors.items():
+            if detector.has_judged or detector is not self._in_order[-1]:
+                fields["risk_alarms:" + key] = detector.alarms
+                fields["risk_alarm_at:" + key] = detector.alarm_at
+                fields["risk_evidence:" + key] = detector.evidence()
+        return fields
 
 
 @final
@@ -155,28 +154,28 @@ class BudgetAlarm(Monitor):
     """Watches the losses themselves, which need no upper bound. A negative loss counts as 0."""
 
     name = "budget"
+    stored = ("detector",)
 
-    def __init__(self, bets: Bets) -> None:
-        self._detector = Detector(bets)
+    def __init__(self, config: CalibratorConfig, group: str | None, now: float) -> None:
+        bets: Bets = _shared_bets(config.budget, config.max_loss, config.false_alarm_every, config.max_weight or 1.0)
+        self.detector = Detector(bets)
         self._huge = min(bets.limit * 1e100, 1e300)  # which raises an alarm as surely as +∞, and can't make a NaN
 
-    def observe(self, observation: Observation, outcome: Outcome, alarms: list[Alarm]) -> None:
+    @classmethod
+    def applies(cls, config: CalibratorConfig, group: str | None) -> bool:
+        return config.risk_alarm and config.budget is not None and config.budget > 0
+
+    def judged(self, window: "Window", observation: Observation, outcome: Outcome) -> None:
         loss = min(max(observation.value, 0.0), self._huge)
-        if self._detector.observe(loss, observation.weight, observation.clock):
-            alarms.append(Alarm("budget_alarm"))
+        if self.detector.observe(loss, observation.weight, observation.clock):
+            window.raise_alarm("budget_alarm")
 
-    def fields(self) -> Fields:
+    def reset(self, window: "Window") -> None:
+        self.detector.reset()
+
+    def fields(self, window: "Window") -> Fields:
         return {
-            "budget_alarms": self._detector.alarms,
-            "budget_alarm_at": self._detector.alarm_at,
-            "budget_evidence": self._detector.evidence(),
+            "budget_alarms": self.detector.alarms,
+            "budget_alarm_at": self.detector.alarm_at,
+            "budget_evidence": self.detector.evidence(),
         }
-
-    def reset(self) -> None:
-        self._detector.reset()
-
-    def state(self) -> dict[str, Any]:
-        return {"": self._detector.state()}
-
-    def restore(self, state: Mapping[str, Any]) -> None:
-        self._detector.restore(state[""])

@@ -4,7 +4,7 @@ They are heuristics for paging, with no proof. docs/health.md gives their measur
 """
 
 import math
-from typing import Final, final
+from typing import ClassVar, Final, final
 
 from librt.vecs import vec
 
@@ -21,19 +21,39 @@ _FEWEST_CHANGES: Final = 5  # in a usual period. Rarer losses may stay away for 
 
 
 @final
-class Finding:
-    """What was observed since the trouble began, beside what is usual or aimed at."""
+class Incident:
+    """What has been observed since the trouble began, beside what is usual or aimed at."""
 
-    def __init__(self, onset: float, cases: float, threshold: float, observed: float, usual: float) -> None:
+    stored: ClassVar[tuple[str, ...]] = ("onset", "cases", "threshold", "observed", "usual", "calm", "is_recorded")
+    is_stored_as_list: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        onset: float = 0.0,
+        cases: float = 0.0,
+        threshold: float = math.inf,
+        observed: float = math.nan,
+        usual: float = math.nan,
+    ) -> None:
         self.onset = onset
         self.cases = cases
         self.threshold = threshold
         """The main one, before the onset."""
         self.observed = observed
         self.usual = usual
+        self.calm = 0
+        """How many periods in a row its rule has not held."""
+        self.is_recorded = False
+
+    def extend(self, series: Log) -> None:
+        """Take the series' last row into what has been observed since the onset."""
+        cases = series.get(series.end - 1, CASES)
+        total = self.observed * self.cases + series.get(series.end - 1, MEAN) * cases
+        self.cases += cases
+        self.observed = total / self.cases if self.cases else math.nan
 
 
-def above_target(series: Log, target: float, tolerance: float) -> Finding | None:
+def above_target(series: Log, target: float, tolerance: float) -> Incident | None:
     """Five of the last six means are above twice the target, or the mean of the last 60 is surely above the limit."""
     if _count_above(series, 2 * target) >= _MOST:
         return _since_onset(series, target, LATEST)
@@ -58,8 +78,10 @@ class Usual:
     cycle is usual once the stream is a few days old.
     """
 
+    stored: ClassVar[tuple[str, ...]] = ("log",)
+
     def __init__(self) -> None:
-        self.log = Log(["start", "origin", "mean", "low", "range", "changes"])
+        self.log = Log(["start", "origin", "mean", "low", "range", "changes"], name="usual")
 
     def consider(self, levels: Log) -> None:
         """A period has closed, so one has left the latest six."""
@@ -80,7 +102,7 @@ class Usual:
     def reset(self) -> None:
         self.log.forget_before(self.log.end)
 
-    def worse(self, levels: Log) -> Finding | None:
+    def worse(self, levels: Log) -> Incident | None:
         """Five of the last six means are above nine in ten of the usual ones, and well above their median."""
         if len(self.log) < _FEWEST_USUAL:
             return None
@@ -93,7 +115,7 @@ class Usual:
             return None
         return _since_onset(levels, median, LATEST)
 
-    def collapsed(self, levels: Log) -> Finding | None:
+    def collapsed(self, levels: Log) -> Incident | None:
         """The range over the last six periods is under a tenth of one period's usual range."""
         if len(self.log) < _FEWEST_USUAL or len(levels) < LATEST:
             return None
@@ -109,7 +131,7 @@ class Usual:
         usual = _quantile(self._sorted("range"), 0.25)
         if not spread < usual / 10 or _quantile(self._sorted("changes"), 0.5) < _FEWEST_CHANGES:
             return None
-        return Finding(levels.get(first, START), cases, levels.get(first, THRESHOLD), spread, usual)
+        return Incident(levels.get(first, START), cases, levels.get(first, THRESHOLD), spread, usual)
 
     def _sorted(self, name: str) -> vec[float]:
         column = self.log.column(name, self.log.start, self.log.end).copy()
@@ -138,7 +160,7 @@ def _mean_of_last(series: Log, count: int) -> float:
     return total / count
 
 
-def _since_onset(series: Log, usual: float, latest: int) -> Finding:
+def _since_onset(series: Log, usual: float, latest: int) -> Incident:
     """The onset is where the run of periods began that is most above the midpoint between usual and the `latest`."""
     midpoint = (usual + _mean_of_last(series, latest)) / 2
     onset = series.end - LATEST
@@ -155,4 +177,4 @@ def _since_onset(series: Log, usual: float, latest: int) -> Finding:
         cases += series.get(index, CASES)
         total += series.get(index, CASES) * series.get(index, MEAN)
     observed = total / cases if cases else math.nan
-    return Finding(series.get(onset, START), cases, series.get(onset, THRESHOLD), observed, usual)
+    return Incident(series.get(onset, START), cases, series.get(onset, THRESHOLD), observed, usual)

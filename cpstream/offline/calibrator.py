@@ -4,15 +4,15 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from cpstream._arrays import Floats
-from cpstream.client.state import Classes, Lookup, Name, State, as_name, choose, class_groups, resolve
+from cpstream.client.lookups import Classes, Fallbacks, Lookup, Name, Snapshot, as_name, only
+from cpstream.client.state import State
 from cpstream.config import CalibratorConfig
-from cpstream.config.parts import core_settings, decoder_settings
-from cpstream.core import copying
+from cpstream.core.core import Core
 from cpstream.core.model import Model
 from cpstream.core.snapshot import calibrator_fields, hash_fields
 from cpstream.errors import NotFound
@@ -22,6 +22,7 @@ from cpstream.offline.frames import TableReader
 from cpstream.schema.doubts import NEWEST_FIRST
 from cpstream.schema.naming import Naming
 from cpstream.schema.spelling import spell
+from cpstream.store import migrate
 from cpstream.store.published import no_such_model
 
 Errors = Literal["raise", "count"]
@@ -48,15 +49,22 @@ class Calibrator:
             warnings.warn(warning, stacklevel=2)
         self._set_up(config)
 
+    @classmethod
+    def _of(cls, config: CalibratorConfig) -> "Calibrator":
+        """For a command, which has validated the settings and given their warnings."""
+        calibrator = cls.__new__(cls)
+        calibrator._set_up(config)
+        return calibrator
+
     def __getstate__(self) -> dict[str, Any]:
         feeder = self._feeder
         position = (feeder.rows, feeder.arrival)
-        return {"settings": self._config.model_dump(), "core": copying.dump(feeder.core), "position": position}
+        return {"settings": self._config.model_dump(), "core": feeder.core.pack(), "position": position}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         self._set_up(CalibratorConfig.of(state["settings"]))
         feeder = self._feeder
-        feeder.core = copying.load(feeder.core.settings, state["core"])
+        feeder.core = Core.unpack(feeder.core.config, migrate.pickled_core(state["core"]))
         feeder.rows, feeder.arrival = state["position"]
 
     def record(self, table: Any = None, *, warm: bool = False, errors: Errors = "raise", **fields: Any) -> None:
@@ -75,11 +83,10 @@ class Calibrator:
         group: Name = None,
         *,
         model: Name = None,
-        default: float | None = None,
-        fallback: bool = False,
+        **fallbacks: Unpack[Fallbacks],
     ) -> float:
         """The current threshold; see `Client.threshold`."""
-        return self.lookup(alpha, method, group, model=model, default=default, fallback=fallback).value
+        return self.lookup(alpha, method, group, model=model, **fallbacks).value
 
     def lookup(
         self,
@@ -88,22 +95,17 @@ class Calibrator:
         group: Name = None,
         *,
         model: Name = None,
-        default: float | None = None,
-        fallback: bool = False,
+        **fallbacks: Unpack[Fallbacks],
     ) -> Lookup:
         """`threshold`, with where the value came from and why."""
         group = as_name(group)
-        target = resolve((method, alpha), self._main)
         window = self._model(model).window(group)
-        if window is not None and target in self._keys:
-            value = window.engine.thresholds()[self._keys[target]]
+        key = self._keys.get((self._main[0] if method is None else method, self._main[1] if alpha is None else alpha))
+        if window is not None and key and fallbacks.keys() <= Fallbacks.__optional_keys__:
+            value = window.engine.thresholds()[key]
             if value < math.inf:  # which needs no more said about it, and spares working out the bounds
                 return Lookup(value, "pooled" if group is None else "group", "ok", 0.0)
-        pooled = self.state(model=model)
-        own = None
-        if window is not None:
-            own = pooled if group is None else self.state(group, model=model)
-        return choose(pooled, own, target, default, fallback, 0.0)
+        return self._snapshot(only(group), model).lookup(alpha, method, group, **fallbacks)
 
     def thresholds(
         self,
@@ -111,14 +113,11 @@ class Calibrator:
         method: str | None = None,
         *,
         model: Name = None,
-        default: float | None = None,
-        fallback: bool = False,
+        **fallbacks: Unpack[Fallbacks],
     ) -> dict[str | None, float]:
         """The `threshold` of the pooled window, under None, and that of every group."""
-        return {
-            group: self.threshold(alpha, method, group, model=model, default=default, fallback=fallback)
-            for group in [None, *sorted(self._model(model).groups.windows)]
-        }
+        groups = [None, *sorted(self._model(model).groups)]
+        return {group: self.threshold(alpha, method, group, model=model, **fallbacks) for group in groups}
 
     def class_thresholds(
         self,
@@ -127,21 +126,16 @@ class Calibrator:
         *,
         classes: Classes = None,
         model: Name = None,
-        default: float | None = None,
-        fallback: bool = False,
+        **fallbacks: Unpack[Fallbacks],
     ) -> Floats:
         """Each class's `threshold`, for `scores.label_set`; see `Client.class_thresholds`."""
-        groups = class_groups(_NAME, calibrator_fields(self._feeder.core), classes)
-        return np.array(
-            [self.threshold(alpha, method, g, model=model, default=default, fallback=fallback) for g in groups]
-        )
+        groups = self._snapshot((), model).class_groups(classes)
+        return np.array([self.threshold(alpha, method, group, model=model, **fallbacks) for group in groups])
 
     def state(self, group: Name = None, *, model: Name = None) -> State:
         """All that the daemon would publish about one window. A group never seen raises `NotFound`."""
-        fields = hash_fields(self._feeder.core, as_name(group), self._model(model).name)
-        if fields is None:
-            raise NotFound(f"{_NAME} has no group {group!r}")
-        return State._parse(_NAME, as_name(group), {name: spell(value) for name, value in fields.items()}, 0.0)
+        group = as_name(group)
+        return self._snapshot(only(group), model).state(group)
 
     def p_value(self, score: float, group: Name = None, *, model: Name = None) -> float:
         """The conformal p-value of a score, which is 1 for a group never seen. It needs no `p_values = true`."""
@@ -159,7 +153,7 @@ class Calibrator:
 
     def _set_up(self, config: CalibratorConfig) -> None:
         self._config = config
-        self._feeder = Feeder(core_settings(config), decoder_settings(config))
+        self._feeder = Feeder(config)
         # Our own names work here, whoever's stream it would read.
         self._naming = Naming(config.fields, config.payload, classes=config.classes or ())
         self._reader = TableReader(self._naming)
@@ -187,6 +181,18 @@ class Calibrator:
 
     def _feed(self, rows: Iterable[RowOrProblem], count: int, errors: Errors) -> Fed:
         return self._feeder.feed_strictly(rows, count) if errors == "raise" else self._feeder.feed(rows)
+
+    def _snapshot(self, groups: Iterable[str], name: Name) -> Snapshot:
+        model = self._model(name)
+        states = {
+            group: State.parse(_NAME, self._hash(group, model), group) for group in groups if group in model.groups
+        }
+        current = {name: spell(value) for name, value in calibrator_fields(self._feeder.core).items()}
+        return Snapshot(State.parse(_NAME, self._hash(None, model)), states, current)
+
+    def _hash(self, group: str | None, model: Model) -> dict[str, str]:
+        fields = hash_fields(self._feeder.core, group, model.name) or {}
+        return {name: spell(value) for name, value in fields.items()}
 
     def _model(self, name: Name) -> Model:
         core = self._feeder.core

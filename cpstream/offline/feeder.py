@@ -1,17 +1,17 @@
 """Giving the rows of a file or a frame to a core, in place of a stream."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, final
 
-from cpstream.core import copying
-from cpstream.core.changes import RETIMED, Change, Judged
+from cpstream.config import CalibratorConfig
+from cpstream.core.changes import RETIMED, Judged
 from cpstream.core.core import Core
-from cpstream.core.settings import Settings
 from cpstream.events.cells import Cell
 from cpstream.events.decoded import Event, Origin, Rejected
 from cpstream.events.row import Row
-from cpstream.ingest.decode import Decoder, DecoderSettings
+from cpstream.ingest.decode import Decoder
+from cpstream.offline.tally import Tallies
 from cpstream.schema.events import Problem, Unusable
 
 RowOrProblem = dict[str, Cell] | Problem
@@ -32,6 +32,7 @@ class Fed:
     def __init__(self) -> None:
         self.rejections: list[tuple[int, Problem]] = []
         """With the index of each one's row."""
+        self.judged: list[Judged] = []
         self.retimed = 0
         self.hints: list[str] = []
         """Signs of a mistake that have not been given before."""
@@ -41,15 +42,15 @@ class Fed:
 class Feeder:
     """A row's stream ID is 0 and its number, and it arrives at its `time`, or else when the row before it did."""
 
-    def __init__(self, settings: Settings, decoding: DecoderSettings) -> None:
-        self.core = Core(settings)
-        self._decoder = Decoder(decoding)
-        self._ages_or_waits = any((settings.window.ageing, settings.join, settings.window.deduplicate))
-        self.needs_time = self._ages_or_waits or settings.models.most > 1
-        self.listener: Callable[[Judged], None] | None = None
-        """It is told how each observation fared."""
-        self.change_listener: Callable[[Change], None] | None = None
-        """It is told of each entry for the record of changes."""
+    def __init__(self, config: CalibratorConfig) -> None:
+        self.core = Core(config.model_copy(update={"timeline": 0}))  # which nothing here reads
+        self._decoder = Decoder(config)
+        self._ages_or_waits = any((config.max_age, config.label_timeout, config.deduplicate))
+        self.needs_time = self._ages_or_waits or config.max_models > 1
+        self.tallies: Tallies | None = None
+        """Where to add up how the observations fare."""
+        self.keeps_judged = False
+        """Whether each `Fed` is to say how its own observations fared."""
         self.rows = 0
         """How many it has been given."""
         self.arrival = 0.0
@@ -69,7 +70,7 @@ class Feeder:
         before = (self.core, self.rows, self.arrival)
         events: Iterable[Event] = self._events(rows, None)
         fed = Fed()
-        if count > max(_FEW_ROWS, self.core.settings.window.size // 4):
+        if count > max(_FEW_ROWS, self.core.config.window // 4):
             self._work_on_a_copy()
         else:
             decoded = list(events)
@@ -87,7 +88,7 @@ class Feeder:
         return fed
 
     def _work_on_a_copy(self) -> None:
-        self.core = copying.load(self.core.settings, copying.dump(self.core))
+        self.core = Core.unpack(self.core.config, self.core.pack())
 
     def _events(self, rows: Iterable[RowOrProblem], numbers: Sequence[int] | None) -> Iterator[Event]:
         for index, row in enumerate(rows):
@@ -114,25 +115,23 @@ class Feeder:
         fed = Fed()
         skipped = core.tallies.skipped
         judged: list[Judged] = []
-        if self.listener is not None:
+        tallies = self.tallies
+        if tallies is not None or self.keeps_judged:
             core.changes.judged = judged
-        if self.change_listener is not None:
-            core.changes.records = deque()  # with no cap, so that it is told of all
+            core.changes.records = deque()  # with no cap, so that all are counted
         for event in events:
             problem = event.problem if strict and isinstance(event, Rejected) else core.take(event)
             if problem is not None:
                 fed.rejections.append((event.origin.row, problem))
             if event.model is not None:
                 self._note_model(event.model)
-            if judged and self.listener is not None:
-                for one in judged:
-                    self.listener(one)
-                judged.clear()
+            if judged:
+                self._hand_out(judged, fed)
         changes = core.collect()
         fed.retimed = changes.retimed
-        if self.change_listener is not None:
+        if tallies is not None:
             for change in changes.records:
-                self.change_listener(change)
+                tallies.count(change)
 
         hints = self._decoder.hints
         if self._ages_or_waits and not self.arrival:
@@ -143,6 +142,14 @@ class Feeder:
             fed.hints = sorted(hints - self._hinted)
             self._hinted.update(hints)
         return fed
+
+    def _hand_out(self, judged: list[Judged], fed: Fed) -> None:
+        if self.tallies is not None:
+            for one in judged:
+                self.tallies.add(one)
+        if self.keeps_judged:
+            fed.judged.extend(judged)
+        judged.clear()
 
     def _note_model(self, name: str) -> None:
         if self.core.models.is_single and not self.core.models.live.name:

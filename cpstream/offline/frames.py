@@ -3,9 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import Any, Final, final
 
-from cpstream.events.cells import Cell, as_cell
-from cpstream.events.row import cell_of, cells_of
-from cpstream.ingest.packing import open_payload
+from cpstream.events.cells import Cell
+from cpstream.events.row import cell_of
 from cpstream.ingest.renaming import Renamer
 from cpstream.ingest.table import Table
 from cpstream.offline.feeder import RowOrProblem
@@ -55,7 +54,7 @@ class TableReader:
     def _with_payload_opened(self, row: dict[str, Cell], given: Collection[str]) -> dict[str, Cell]:
         if self._payload is None or self._payload not in row:
             return row
-        inner = cells_of(open_payload(as_cell(row[self._payload]), self._naming))
+        inner = self._renamer.opened(row)
         opened = {name: cell for name, cell in inner.items() if self._field_named.get(name) not in given}
         return opened | {name: cell for name, cell in row.items() if name in given}
 

@@ -1,31 +1,17 @@
-"""How one threshold fared over a run of observations, added up in constant memory."""
+"""How each threshold fared over a run of observations, added up in constant memory."""
 
 import math
 from typing import Final, final
 
+from cpstream.config import CalibratorConfig
 from cpstream.containers.log import Log
+from cpstream.core.changes import Judged
 from cpstream.events.decoded import Observation
-from cpstream.monitors.base import Outcome
+from cpstream.monitors.base import Change, Outcome
+from cpstream.monitors.periods import Sum
 
 _STRETCH_MISSES: Final = 50  # that a stretch has when it is on target
 _LONGEST_STRETCH: Final = 50_000
-
-
-@final
-class Mean:
-    """A weighted mean of the finite values that it is given."""
-
-    def __init__(self) -> None:
-        self.weight = 0.0
-        self.total = 0.0
-
-    def add(self, value: float, weight: float) -> None:
-        if math.isfinite(value):
-            self.weight += weight
-            self.total += value * weight
-
-    def value(self) -> float:
-        return self.total / self.weight if self.weight else math.nan
 
 
 @final
@@ -36,10 +22,10 @@ class Tally:
         self._index = index
         self._share = share
         self._is_scalar = is_scalar
-        self.risk = Mean()
-        self.size = Mean()
-        self.infinite = Mean()
-        self.pinball = Mean()
+        self.risk = Sum()
+        self.size = Sum()
+        self.infinite = Sum()
+        self.pinball = Sum()
         self.worst_stretch = math.nan
         self.alarms: dict[str, int] = {}
         self.incidents: dict[str, int] = {}
@@ -52,8 +38,8 @@ class Tally:
         threshold = outcome.thresholds[self._index]
         self.size.add(outcome.sizes[self._index], weight)
         self.infinite.add(1.0 if threshold == math.inf else 0.0, weight)
-        if self._is_scalar:
-            excess = observation.value - threshold
+        excess = observation.value - threshold
+        if self._is_scalar and math.isfinite(excess):
             self.pinball.add(max((1 - self._share) * excess, -self._share * excess), weight)
         if not math.isnan(outcome.losses[self._index]):
             self._add_loss(outcome.losses[self._index], weight)
@@ -74,3 +60,66 @@ class Tally:
         if stretch_weight > 0 and not stretch_loss / stretch_weight <= self.worst_stretch:
             self.worst_stretch = stretch_loss / stretch_weight
         before.forget_before(before.start + 1)
+
+
+@final
+class Tallies:
+    """A tally for each model, window and target. With `keeps_rows`, also how each observation was judged."""
+
+    def __init__(self, config: CalibratorConfig, keeps_rows: bool = False) -> None:
+        self._targets = config.targets
+        self._is_scalar = config.rules.is_scalar
+        self._keeps_rows = keeps_rows
+        self.by_window: dict[tuple[str, str], list[Tally]] = {}
+        """By model and group, which is empty for the pooled window."""
+        self.has_tickets = False
+        """Whether any observation was judged at thresholds that were kept from its prediction."""
+        keys = config.targets.keys
+        self.rows = Log(["row", "value", *keys, *("group " + key for key in keys)])
+        """For each observation: its row in the table, its value, and the thresholds that judged it."""
+        self.models: list[str] = []
+
+    def add(self, judged: Judged) -> None:
+        observation = judged.observation
+        if len(observation.ticket):
+            self.has_tickets = True
+        if self._keeps_rows:
+            self.models.append(judged.model)
+            self.rows.write(float(observation.origin.row))
+            self.rows.write(observation.value)
+        self._add(judged.model, "", observation, judged.pooled)
+        self._add(judged.model, observation.group or "", observation, judged.own)
+
+    def count(self, change: Change) -> None:
+        """Count an incident or an alarm. What is about no one target goes to the main one."""
+        if change.type != "incident" and not change.type.endswith("_alarm"):
+            return
+        targets = self._targets
+        index = targets.keys.index(change.key) if change.key in targets.keys else targets.main
+        tally = self._of_window(change.model, change.group or "")[index]
+        counts = tally.alarms
+        kind = change.type.removesuffix("_alarm")
+        if change.type == "incident":
+            counts = tally.incidents
+            kind = str(change.figures["health"])
+        elif change.key.startswith("served:"):
+            kind = "served"
+        counts[kind] = counts.get(kind, 0) + 1
+
+    def _add(self, model: str, group: str, observation: Observation, outcome: Outcome | None) -> None:
+        """`outcome` is None where the observation went to no such window."""
+        if outcome is not None:
+            for tally in self._of_window(model, group):
+                if not observation.warm:
+                    tally.add(observation, outcome)
+        if self._keeps_rows:
+            for index in range(len(self._targets.keys)):
+                self.rows.write(math.nan if outcome is None or observation.warm else outcome.thresholds[index])
+
+    def _of_window(self, model: str, group: str) -> list[Tally]:
+        tallies = self.by_window.get((model, group))
+        if tallies is None:
+            methods = enumerate(self._targets.methods)
+            tallies = [Tally(index, float(method.share), self._is_scalar) for index, method in methods]
+            self.by_window[model, group] = tallies
+        return tallies

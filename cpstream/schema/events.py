@@ -15,6 +15,8 @@ MAX_STEPS = 10_000
 MAX_PACKED_ROWS = 10_000
 MAX_NESTING = 32
 """Of the JSON in a payload or a packed entry."""
+HALF_BYTES = 256
+"""What a waiting prediction or label counts towards `max_pending_bytes`, apart from its arrays."""
 MAX_REJECTED = 10_000
 MAX_REJECTED_BYTES = 4096
 

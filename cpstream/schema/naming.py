@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from cpstream.errors import ConfigError
 from cpstream.schema.events import BATCH, EVENT_FIELDS
@@ -18,18 +18,10 @@ JOINED = ("id", "group")
 """The fields that may be made of several names. Each of those may also serve another field."""
 
 PAYLOAD = "payload"
-"""What `Naming.match` calls the column that holds a whole event."""
+"""What `Naming.field_of` calls the column that holds a whole event."""
+
 LONGEST_NAME = 200
 """Of a column. The rest of a longer one is not compared or shown."""
-
-
-class Match(NamedTuple):
-    """The column that holds a field."""
-
-    name: str
-    """As the settings spell it."""
-    places: list[int]
-    """Its index in the header. There are several if the header has it twice."""
 
 
 class Naming:
@@ -60,33 +52,32 @@ class Naming:
             names = fields.get(ours)
             if isinstance(names, list):
                 self.spread[ours] = _in_class_order(names, self.classes or ()) if ours in BY_CLASS else names
-        self.parts = {
-            f"{ours}[{index}]": name for ours, names in self.spread.items() for index, name in enumerate(names)
-        }
-        """The same names, by what `match` calls each."""
-        self.mapped = {ours: theirs for ours, theirs in fields.items() if isinstance(theirs, str)} | self.parts
-        """The name that the setting gives to each field or part."""
+        self.mapped = {theirs: ours for ours, theirs in fields.items() if isinstance(theirs, str)}
+        """From each name that the setting gives to its field. A part of a spread field may also serve another."""
+        self._taken = set(self.mapped)  # the names that no longer mean our field of that name
+        for ours, parts in self.spread.items():
+            self.mapped = dict.fromkeys(parts, ours) | self.mapped
+            self._taken.update(parts if ours in BY_CLASS else ())
 
-        taken = _taken(self.mapped)
         self.sources: dict[str, list[str]] = {}
         """For each of our fields that is on, the names that it may have, the one that wins first."""
         for ours in (*EVENT_FIELDS, BATCH):
             if fields.get(ours) is False:
                 continue
             self.sources[ours] = []
-            if ours in self.mapped:
-                self.sources[ours].append(self.mapped[ours])
-            if ours not in taken and (is_ours or ours not in fields):
+            theirs = fields.get(ours)
+            if isinstance(theirs, str):
+                self.sources[ours].append(theirs)
+            if ours not in self._taken and (is_ours or ours not in fields):
                 self.sources[ours].append(ours)
         self.ours = {theirs: ours for ours, names in self.sources.items() for theirs in names}
         """From each name that is read to our field, apart from `spread`."""
-        uses = Counter([*self.ours, *self.parts.values()])
-        self.only_part_of = {name: field_of(part) for part, name in self.parts.items() if uses[name] == 1}
+        uses = Counter([*self.ours, *(part for parts in self.spread.values() for part in parts)])
+        self.only_part_of = {part: ours for ours, parts in self.spread.items() for part in parts if uses[part] == 1}
         """From each name that is read for nothing but a spread field to that field."""
-        self.read = list(uses)
-        """Every name whose value is read."""
-        if payload:
-            self.read.append(payload)
+        self.field_of = self.mapped | self.ours | ({payload: PAYLOAD} if payload else {})
+        """From each name whose value is read to the field that says how."""
+        self.read = list(self.field_of)
         self.paths = [name for name in self.read if "." in name]
         self.holders = list(dict.fromkeys(head for path in self.paths for head in heads(path)))
         """The names that those paths may lead into."""
@@ -99,36 +90,23 @@ class Naming:
             raise ConfigError(f"the calibrator's setting fields switches {ours} off")
         return self.sources[ours][-1]
 
-    def match(self, header: Sequence[str]) -> dict[str, Match]:
-        """The column for each field, each of `parts` and `PAYLOAD`, among the names in a file's or a frame's header.
+    def match(self, header: Sequence[str]) -> dict[str, list[int]]:
+        """The indexes at which a file's or a frame's header has each name that is read.
 
         A mapped column wins as a whole, so no gap in it is filled from a column of our own name.
 
         >>> Naming({"loss": "err"}).match(["loss", "Y True", "ERR"])
-        {'loss': Match(name='err', places=[2]), 'y_true': Match(name='y_true', places=[1])}
+        {'err': [2], 'y_true': [1]}
         """
-        mapped = {field: name for field, name in self.mapped.items() if field != BATCH}
-        if self.payload:
-            mapped[PAYLOAD] = self.payload
-        taken = set(map(plain_name, _taken(mapped)))
-        own = [field for field in EVENT_FIELDS if field in self.ours and field not in taken]
-
-        places = find_columns([*own, *mapped.values()], header)
-        matches = {field: Match(field, places[field]) for field in own if field in places}
-        matches |= {field: Match(name, places[name]) for field, name in mapped.items() if name in places}
-        for name, field in self.only_part_of.items():
-            if name in places:
-                matches.pop(field, None)
-        return matches
-
-
-def field_of(part: str) -> str:
-    """The field that a key of `Naming.match` belongs to.
-
-    >>> field_of("probs[1]"), field_of("loss")
-    ('probs', 'loss')
-    """
-    return part.partition("[")[0]
+        given = {*self.mapped, self.payload}
+        taken = {plain_name(name) for name in (*self._taken, self.payload or "")}
+        names = [name for name in self.read if self.field_of[name] != BATCH and (name in given or name not in taken)]
+        found = find_columns(names, header)
+        for name in found.keys() & self.mapped.keys():
+            field = self.only_part_of.get(name) or self.ours.get(name, name)
+            if field != name and field not in self.mapped:
+                found.pop(field, None)
+        return found
 
 
 def heads(path: str) -> list[str]:
@@ -156,11 +134,6 @@ def find_columns(names: Iterable[str], header: Sequence[str]) -> dict[str, list[
 def plain_name(name: str) -> str:
     """A column's name as files and frames are matched: in any letter case, with spaces or hyphens for underscores."""
     return re.sub(r"[\s-]+", "_", name.strip().lower())
-
-
-def _taken(mapped: Mapping[str, str]) -> set[str]:
-    """The names that no longer mean our field of that name. A part of an id or a group still does."""
-    return {name for part, name in mapped.items() if part in JOINED or field_of(part) not in JOINED}
 
 
 def _in_class_order(spread: list[str], classes: Sequence[str]) -> list[str]:

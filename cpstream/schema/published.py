@@ -1,7 +1,7 @@
 """The published fields.
 
-The table below is the only list of them. A row gives a hash field its metric, its attribute of `State`, and its
-line in docs/published.md. A field that has labels is written NAME:LABEL:LABEL in the hash.
+The table below is the only list of them. A row gives a hash field its metric, and its line in
+docs/published.md. A field that has labels is written NAME:LABEL:LABEL in the hash.
 """
 
 from collections.abc import Mapping
@@ -27,8 +27,6 @@ class PublishedField(NamedTuple):
     meaning: str
     labels: tuple[str, ...] = ()
     scope: Scope = "window"
-    attribute: str | None = None
-    """Its name in `State`, if it has one there."""
 
     @property
     def is_counter(self) -> bool:
@@ -41,26 +39,22 @@ _F = PublishedField
 
 # fmt: off
 PUBLISHED_FIELDS = (
-    _F("threshold", "threshold", "The current threshold; +Inf while none qualifies.", _TARGET,
-       attribute="thresholds"),
+    _F("threshold", "threshold", "The current threshold; +Inf while none qualifies.", _TARGET),
     _F("threshold", None, "The main threshold."),
     _F("main", "main_info", "1, with the main threshold's method and alpha as labels."),
     _F("health", "health", "1, with the window's health as the label state."),
     _F("health_since", "health_timestamp_seconds", "When the health last changed."),
     _F("health_observed", "health_observed", "In an incident: the risk or level since its onset."),
     _F("health_usual", "health_usual", "In an incident: the target or usual level to compare that with."),
-    _F("recent_risk", "recent_risk", "The risk over the last 20 periods.", attribute="recent_risk"),
-    _F("recent_risk_low", "recent_risk_low", "The lower end of its interval.", attribute="recent_risk_low"),
-    _F("recent_risk_high", "recent_risk_high", "The upper end of its interval.", attribute="recent_risk_high"),
+    _F("recent_risk", "recent_risk", "The risk over the last 20 periods."),
+    _F("recent_risk_low", "recent_risk_low", "The lower end of its interval."),
+    _F("recent_risk_high", "recent_risk_high", "The upper end of its interval."),
     _F("recent_target", "recent_target", "The alpha that the recent risk aims at."),
-    _F("recent_size", "recent_size", "The mean size of the sets over the last 20 periods.", attribute="recent_size"),
+    _F("recent_size", "recent_size", "The mean size of the sets over the last 20 periods."),
     _F("needs", None, "The smallest window that can give a finite threshold.", _TARGET),
-    _F("risk_mean", "risk_mean", "Mean of L+ for the window's loss curves at the threshold.", _TARGET,
-       attribute="risk_means"),
-    _F("risk_bound", "risk_bound", "Bound of L+ for the window's loss curves at the threshold.", _TARGET,
-       attribute="risk_bounds"),
-    _F("accepted", "accepted", "The share of a decision window that is above the threshold.", _TARGET,
-       attribute="accepted"),
+    _F("risk_mean", "risk_mean", "Mean of L+ for the window's loss curves at the threshold.", _TARGET),
+    _F("risk_bound", "risk_bound", "Bound of L+ for the window's loss curves at the threshold.", _TARGET),
+    _F("accepted", "accepted", "The share of a decision window that is above the threshold.", _TARGET),
     _F("judged", "judged_total", "Observations judged before they entered the window.", _TARGET),
     _F("judged_loss", "judged_loss_total", "Loss incurred by the observations judged.", _TARGET),
     _F("judged_size", "judged_size_total", "Sum of the widths or sizes of the sets that were judged.", _TARGET),
@@ -68,20 +62,17 @@ PUBLISHED_FIELDS = (
     _F("risk_alarms", "risk_alarms_total", "Risk alarms raised.", _TARGET),
     _F("risk_alarm_at", "risk_alarm_timestamp_seconds", "When the risk alarm last went off; 0 if never.", _TARGET),
     _F("risk_evidence", "risk_evidence", "Evidence of too much risk, from 0 to 1, where it raises an alarm.", _TARGET),
-    _F("mean", "mean", "The plain mean of the window's losses.", attribute="mean"),
-    _F("lplus_mean", "lplus_mean", "Mean of L+ for the window's losses.", attribute="lplus_mean"),
-    _F("lplus_bound", "lplus_bound", "Upper bound on the mean loss, at the configured confidence.",
-       attribute="lplus_bound"),
+    _F("mean", "mean", "The plain mean of the window's losses."),
+    _F("lplus_mean", "lplus_mean", "Mean of L+ for the window's losses."),
+    _F("lplus_bound", "lplus_bound", "Upper bound on the mean loss, at the configured confidence."),
     _F("over_max", "window_over_max", "Losses above max_loss now in the window."),
     _F("budget", "budget", "The mean loss that the owner can accept."),
-    _F("budget_probability", "budget_probability", "Probability that L+ is within the budget.",
-       attribute="budget_probability"),
+    _F("budget_probability", "budget_probability", "Probability that L+ is within the budget."),
     _F("budget_alarms", "budget_alarms_total", "Budget alarms raised."),
     _F("budget_alarm_at", "budget_alarm_timestamp_seconds", "When the budget alarm last went off; 0 if never."),
     _F("budget_evidence", "budget_evidence", "Evidence of a mean loss over budget, from 0 to 1."),
     _F("n", "window_observations", "Observations in the window."),
-    _F("effective_n", "effective_n", "How many equally weighted observations the window is worth.",
-       attribute="effective_n"),
+    _F("effective_n", "effective_n", "How many equally weighted observations the window is worth."),
     _F("mean_weight", None, "The mean weight of the window's observations."),
     _F("holdout", None, "How many of the window's observations are holdout data."),
     _F("events", "events_total", "Observations accepted."),
@@ -112,11 +103,9 @@ PUBLISHED_FIELDS = (
        scope="pooled"),
     _F("reset_id", None, "The stream ID of the model's last reset, if it has had one.", scope="pooled"),
     _F("verdict", "verdict", "1, with the model's verdict against the live one as a label.", scope="rival"),
-    _F("difference", "difference", "The model's mean loss less the live model's.", scope="rival",
-       attribute="difference"),
-    _F("difference_low", "difference_low", "The lower end of its interval.", scope="rival", attribute="difference_low"),
-    _F("difference_high", "difference_high", "The upper end of its interval.", scope="rival",
-       attribute="difference_high"),
+    _F("difference", "difference", "The model's mean loss less the live model's.", scope="rival"),
+    _F("difference_low", "difference_low", "The lower end of its interval.", scope="rival"),
+    _F("difference_high", "difference_high", "The upper end of its interval.", scope="rival"),
     _F("compared", "compared", "How many of the model's cases have been compared.", scope="rival"),
     _F("compared_by", None, "The name of the loss.", scope="rival"),
     *(

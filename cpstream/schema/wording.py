@@ -4,12 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-_FIGURES = {
-    "missing": "a risk of {} against a target of {}",
-    "over_budget": "a mean loss of {} against a budget of {}",
-    "collapsed": "a range of {} against a usual {}",
-    "worse": "a mean of {} against a usual {}",
-}
+from rich.cells import cell_len
+
+from cpstream.schema.healths import meaning_of
 
 
 def printable(text: str) -> str:
@@ -73,14 +70,30 @@ def first_few(names: Sequence[str]) -> str:
     return listed
 
 
-def figures(fields: Mapping[str, str], prefix: str = "") -> str:
+def figures(health: str, observed: float | str | None, usual: float | str | None) -> str:
     """What an incident has observed, beside its target or usual level. Empty if it has no such figures.
 
-    >>> figures({"health": "missing", "health_observed": "0.43", "health_usual": "0.1"}, "health_")
+    >>> figures("missing", 0.43, 0.1)
     'a risk of 0.43 against a target of 0.1'
     """
-    if fields.get("health") not in _FIGURES or prefix + "observed" not in fields:
+    if observed is None or usual is None:
         return ""
-    observed = number(fields[prefix + "observed"], 3)
-    usual = number(fields[prefix + "usual"], 3)
-    return _FIGURES[fields["health"]].format(observed, usual)
+    return meaning_of(health).figures.format(number(observed, 3), number(usual, 3))
+
+
+def aligned(rows: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:
+    """A table with a row of headings, and each cell printable and padded to its column's width on a terminal.
+
+    Columns that are empty throughout are left out. No cell is cut short, since part of a number is another number.
+
+    >>> ["|".join(row.values()) for row in aligned([{"a": "1.5", "b": ""}])]
+    ['a  ', '1.5']
+    """
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)] if rows else []
+    table = [{heading: heading for heading in headings}]
+    table += [{heading: printable(row[heading]) for heading in headings} for row in rows]
+    for heading in headings:
+        width = max(cell_len(row[heading]) for row in table)
+        for row in table:
+            row[heading] += " " * (width - cell_len(row[heading]))
+    return table

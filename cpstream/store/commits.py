@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
+from cpstream import codec
 from cpstream.config import CalibratorConfig
+from cpstream.containers.log import Log
 from cpstream.core.changes import Changes
 from cpstream.core.core import Core
 from cpstream.core.window import Window
 from cpstream.schema.events import MAX_REJECTED
 from cpstream.schema.published import MAX_CHANGES
 from cpstream.schema.spelling import spell
-from cpstream.store import history, journal, operations, records
+from cpstream.store import journal, operations, records
 from cpstream.store.connection import Server
 from cpstream.store.keys import Keys
 from cpstream.store.operations import Operation, set_fields, split
@@ -122,7 +124,7 @@ class CommitBuilder:
         yield ("HSET", keys.state, STAMP, stamp, *self._new_settings())
         yield from besides
         for change in changes.records:
-            yield operations.append(keys.changes, MAX_CHANGES, chain.from_iterable(history.fields_of(change).items()))
+            yield operations.append(keys.changes, MAX_CHANGES, chain.from_iterable(change.fields().items()))
 
         changed = self._core.windows() if rewrite else list(changes.windows)
         yield from self._windows(changed, changes.removed, stamp)
@@ -138,7 +140,7 @@ class CommitBuilder:
             yield operations.append(keys.timeline, self._config.timeline, spelled)
         for flat in rejected:
             yield operations.append(keys.rejected, MAX_REJECTED, flat)
-        yield ("HSET", keys.state, *records.dump_record(records.HEAD, self._head(stamp)))
+        yield ("HSET", keys.state, *self._head(stamp))
         yield from self._reader.trimming()
 
     def _new_settings(self) -> list[str | bytes]:
@@ -149,15 +151,17 @@ class CommitBuilder:
         settings = records.dump_record(records.SETTINGS, self._config.model_dump(mode="json"))
         return ["format", str(records.FORMAT), "revision", str(self._config.revision), *settings]
 
-    def _head(self, stamp: str) -> dict[str, Any]:
-        return {
+    def _head(self, stamp: str) -> list[bytes]:
+        """The fields and values of the head record and of the core's."""
+        head = {
             "stamps": [stamp, self._on_disk.window_stamp, self._on_disk.pending_stamp],
             "windows": len(self._on_disk.extents),
             "halves": self._core.count_halves(),
             "writer": self._worker,
-            "position": self._reader.position.state(),
-            "core": self._core.state(),
+            "position": vars(self._reader.position),
         }
+        core = records.seal(records.CORE, codec.pack(self._core))
+        return [records.CORE, core, *records.dump_record(records.HEAD, head)]
 
     def _windows(self, changed: list[Window], removed: list[Window], stamp: str) -> Iterator[Operation]:
         """Removals come first, in case a group has come back under the same name."""
@@ -165,39 +169,47 @@ class CommitBuilder:
         gone = [window for window in removed if window.serial in self._on_disk.extents]
         yield from split("HDEL", keys.state, [records.window_field(window.model, window.group) for window in gone])
 
+        packer = codec.Packer()
+        stored = []
+        logs = {}
+        for window in changed:
+            name = records.window_field(window.model, window.group)
+            stored.append((name, records.seal(name, packer.pack(window))))
+            logs[window.serial] = packer.logs
+
         has_pages = False
-        deleting = split("HDEL", keys.window, self._old_pages(gone, changed))
-        for operation in chain(deleting, set_fields(keys.window, self._new_pages(changed))):
+        deleting = split("HDEL", keys.window, self._old_pages(gone, logs))
+        for operation in chain(deleting, set_fields(keys.window, self._new_pages(logs))):
             has_pages = True
             yield operation
         if has_pages:
             self._on_disk.window_stamp = stamp
             yield ("HSET", keys.window, STAMP, stamp)
-        yield from set_fields(keys.state, _window_records(changed))
+        yield from set_fields(keys.state, stored)
 
-    def _old_pages(self, gone: list[Window], changed: list[Window]) -> Iterator[bytes]:
+    def _old_pages(self, gone: list[Window], changed: dict[int, dict[str, Log]]) -> Iterator[bytes]:
         """The fields of the pages that hold nothing that is still needed."""
         extents = self._on_disk.extents
         for window in gone:
             for name, old in extents.pop(window.serial).items():
                 for page in range(old.first_page, old.stop_page):
                     yield records.page_field(window.serial, name, page)
-        for window in changed:
-            logs = window.logs()
-            for name, old in extents.get(window.serial, {}).items():
+        for serial, logs in changed.items():
+            for name, old in extents.get(serial, {}).items():
                 kept = extent_of(logs[name])
                 stop = min(old.stop_page, kept.first_page) if kept.start < kept.end else old.stop_page
                 for page in range(old.first_page, stop):
-                    yield records.page_field(window.serial, name, page)
+                    yield records.page_field(serial, name, page)
 
-    def _new_pages(self, changed: list[Window]) -> Iterator[tuple[bytes, bytes]]:
-        for window in changed:
-            extents = self._on_disk.extents.setdefault(window.serial, {})
-            for name, log in window.logs().items():
+    def _new_pages(self, changed: dict[int, dict[str, Log]]) -> Iterator[tuple[bytes, bytes]]:
+        """`changed` has each window's logs, by its serial."""
+        for serial, logs in changed.items():
+            extents = self._on_disk.extents.setdefault(serial, {})
+            for name, log in logs.items():
                 stored = extents.get(name)
                 new = Extent(log.start if stored is None else max(stored.end, int(log.start)), log.end, log.width)
                 for page in range(new.first_page, new.stop_page):
-                    yield records.dump_page(records.page_field(window.serial, name, page), log, page)
+                    yield records.dump_page(records.page_field(serial, name, page), log, page)
                 extents[name] = extent_of(log)
 
     def _halves(self, halves: Mapping[bytes, bytes | None], cleared: bool, stamp: str) -> Iterator[Operation]:
@@ -209,11 +221,6 @@ class CommitBuilder:
         if not is_empty:
             yield from split("HDEL", key, [place for place, record in halves.items() if record is None])
             yield from set_fields(key, _sealed(halves, stamp))
-
-
-def _window_records(windows: list[Window]) -> Iterator[tuple[bytes, bytes]]:
-    for window in windows:
-        yield records.dump_record(records.window_field(window.model, window.group), records.window_record(window))
 
 
 def _sealed(halves: Mapping[bytes, bytes | None], stamp: str) -> Iterator[tuple[bytes, bytes]]:

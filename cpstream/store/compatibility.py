@@ -1,12 +1,11 @@
 """Whether some settings may be used on what is stored."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cpstream.config import CalibratorConfig
 from cpstream.errors import ConfigError
-from cpstream.store import format_1, rebuilds, records
+from cpstream.store import migrate, rebuilds, records
 from cpstream.store.connection import Refused, Server, request
 from cpstream.store.keys import Keys
 from cpstream.store.records import Damaged, Hash
@@ -27,14 +26,13 @@ _ESSENTIAL = {
 
 
 class StoredSettings(NamedTuple):
-    format: int
     config: CalibratorConfig
-    """For format 1, which kept only some, the others have their defaults."""
+    names: list[str]
+    """Those that were stored. Any others have their defaults."""
 
     def changes(self, config: CalibratorConfig) -> list[str]:
         """The names of the settings that are known to differ."""
-        names = format_1.SETTINGS if self.format == 1 else CalibratorConfig.model_fields
-        return [name for name in names if getattr(self.config, name) != getattr(config, name)]
+        return [name for name in self.names if getattr(self.config, name) != getattr(config, name)]
 
 
 def stored_format(state: Hash, keys: Keys) -> int:
@@ -56,13 +54,13 @@ def stored_settings(state: Hash, keys: Keys) -> StoredSettings:
     Raises `ConfigError` if they are among those that say what the stored observations mean.
     """
     version = stored_format(state, keys)
-    record: Mapping[str, Any] = records.load_record(state, records.SETTINGS)
-    table = format_1.settings(record) if version == 1 else record
-    known = {name: value for name, value in table.items() if name in CalibratorConfig.model_fields}
+    table = migrate.settings(records.load_record(state, records.SETTINGS), version)
+    known = {name: table[name] for name in CalibratorConfig.model_fields if name in table}
     with suppress(ConfigError):
-        return StoredSettings(version, CalibratorConfig.of(known))
+        return StoredSettings(CalibratorConfig.of(known), list(known))
     try:
-        return StoredSettings(version, CalibratorConfig.of({name: known[name] for name in known.keys() & _ESSENTIAL}))
+        essential = {name: known[name] for name in known.keys() & _ESSENTIAL}
+        return StoredSettings(CalibratorConfig.of(essential), list(known))
     except ConfigError as error:
         raise ConfigError(
             f"{keys.name} was stored with settings that this cpstream doesn't know ({error}): "

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from cpstream.errors import CpstreamError
-from cpstream.store import export_file, peeking, records, restoring
+from cpstream.store import export_file, peeking, records
 from cpstream.store.connection import Server, TooLarge, request, unless_failed
 from cpstream.store.export_file import Record
 from cpstream.store.keys import Keys
@@ -29,7 +29,7 @@ from cpstream.store.stream import READ_BYTES, stream_info
 HASHES = ("state", "window", "pending", "skipped")
 STREAMS = ("events", "changes", "timeline")
 
-_PIECE = 500  # fields or entries
+_PIECE = 500  # entries
 
 
 def export(server: Server, keys: Keys, path: Path) -> dict[str, Any]:
@@ -59,10 +59,11 @@ def _check_target(path: Path) -> None:
 
 def _write(server: Server, keys: Keys, file: IO[bytes]) -> dict[str, Any]:
     """Raises `Damaged` unless the state's keys are all of one commit."""
-    version, head = peeking.head(server, keys)
+    head = peeking.head(server, keys)
+    version = int(server.call(request("HGET", keys.state, "format")))
     stamps = [server.call(request("HGET", key, records.STAMP)) for key in (keys.state, keys.window, keys.pending)]
     halves = server.call(request("HLEN", keys.pending)) - bool(stamps[2])
-    restoring.check_parts(keys, head, stamps, halves)
+    records.check_parts(keys, head, stamps, halves)
 
     infos = {part: stream_info(server, keys.base + part) for part in STREAMS}
     last_id = infos["events"].get("last-generated-id", b"").decode() or head["position"]["cursor"]
@@ -74,9 +75,7 @@ def _write(server: Server, keys: Keys, file: IO[bytes]) -> dict[str, Any]:
 
 
 def _hash(server: Server, key: str, part: str) -> Iterator[Record]:
-    cursor = None
-    while cursor != b"0":
-        cursor, flat = server.call(request("HSCAN", key, cursor or 0, "COUNT", _PIECE))
+    for flat in server.scan_hash(key):
         if flat:
             yield ["fields", part, flat]
     yield ["length", part, server.call(request("HLEN", key))]

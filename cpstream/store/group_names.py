@@ -44,4 +44,4 @@ class GroupNames:
         return operations
 
     def _exists(self, group: str) -> bool:
-        return any(group in model.groups.windows for model in self._core.models.all)
+        return any(group in model.groups for model in self._core.models.all)

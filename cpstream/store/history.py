@@ -1,34 +1,14 @@
 """The stream of changes and the timeline: their entries, and reading them back."""
 
-import ast
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from cpstream.errors import NotFound
-from cpstream.schema.spelling import spell, spell_id
 from cpstream.schema.wording import counted, figures, moment, number
 from cpstream.store import published
 from cpstream.store.connection import Server, request
 from cpstream.store.keys import Keys
 
-if TYPE_CHECKING:
-    from cpstream.core.changes import Change
-
 _DESCRIBED = 3
-_REPLACED = re.compile(r"""it replaces ((['"])(?:\\.|.)*?\2)(?:;|$)""")  # the name is a Python literal
-
-
-def fields_of(change: "Change") -> dict[str, str]:
-    """Its entry. What it doesn't have is left out, but for `model`."""
-    method, _, alpha = change.key.partition(":")
-    optional = {"group": change.group, "method": method, "alpha": alpha, "detail": change.detail}
-    fields = {"type": change.type, "id": spell_id(change.id), "time": spell(change.at), "model": change.model}
-    fields |= {name: value for name, value in optional.items() if value}
-    fields |= {name: spell(value) for name, value in (change.figures or {}).items()}
-    for side, thresholds in (("before", change.before), ("after", change.after)):
-        fields |= {f"{side}:{key}": spell(threshold) for key, threshold in thresholds.items()}
-    return fields
 
 
 def describe(entry: Mapping[str, str]) -> str:
@@ -50,8 +30,9 @@ def _describe_incident(entry: Mapping[str, str], about: str) -> str:
     """Or its recovery, whose figures cover all of it."""
     what = "incident" if entry["type"] == "incident" else "recovery from"
     story = f"onset {moment(entry['onset'])}"
-    if figures(entry):
-        story += f"; since then {figures(entry)}, in {counted(int(entry['cases']), 'case')}"
+    found = figures(entry["health"], entry.get("observed"), entry.get("usual"))
+    if found:
+        story += f"; since then {found}, in {counted(int(entry['cases']), 'case')}"
     return f"{what} `{entry['health']}`{about}: {story}; its threshold {_moves(entry)}"
 
 
@@ -105,15 +86,13 @@ def live_after(
 
     It goes back from `live_now` through the later resets and promotions, each of which names the model it replaces.
     """
+    from cpstream.store import migrate  # only now, since it needs the settings and SciPy
+
     live = live_now
     for change in filter(makes_a_model_live, reversed(changes)):
         if is_past(change):
             return change["model"]
-        replaced = _REPLACED.match(change.get("detail", ""))
-        if replaced:
-            live = ast.literal_eval(replaced[1])
-        elif change["type"] == "promotion":
-            live = ""
+        live = migrate.change(dict(change)).get("replaces", live)
     return live
 
 

@@ -51,6 +51,7 @@ class Keys:
 
         self.lease = self.base + "lease"
         self.pause = self.base + "pause"
+        self.keep = self.base + "keep"
         self.rebuild = self.base + "rebuild"
 
     def current(self, group: str | None = None) -> str:

@@ -40,7 +40,7 @@ class Lease:
     """The thread that renews it replaces `_renewal`. All else is written only by the thread that commits."""
 
     def __init__(self, keys: Keys) -> None:
-        self._keys = [keys.lease, keys.state, keys.window, keys.pending, keys.current()]
+        self._keys = [keys.lease, keys.state, keys.window, keys.pending, keys.current(), keys.keep, keys.rebuild]
         self._token = secrets.token_hex(16)
         self._renewal = _Renewal()
         self._scripts = 0
@@ -95,7 +95,7 @@ def renew(server: Server, leases: Sequence[Lease], seconds: float) -> None:
     asked = time.monotonic()
     counts = [lease._scripts for lease in leases]
     requests = [
-        _RENEW(lease._keys, lease._token, repr(seconds), count, repr(lease.read_until))
+        _RENEW(lease._keys[:5], lease._token, repr(seconds), count, repr(lease.read_until))
         for lease, count in zip(leases, counts, strict=True)
     ]
     for lease, count, reply in zip(leases, counts, server.call_all(requests), strict=True):
@@ -108,7 +108,7 @@ def release(server: Server, leases: Sequence[Lease]) -> None:
     """Let others take them now. Those that can't be reached run out by themselves."""
     for lease in leases:
         lease._given_up = True
-    server.call_all([_RENEW(lease._keys, lease._token, 0, -1) for lease in leases])
+    server.call_all([_RENEW(lease._keys[:5], lease._token, 0, -1) for lease in leases])
 
 
 def _verdict(reply: list[bytes]) -> Verdict:

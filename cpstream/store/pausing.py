@@ -1,8 +1,8 @@
 """Reading a calibrator's whole state while a worker owns it.
 
 A large state takes many round trips to read, and no commit may land between them. So the reader holds the key `pause`,
-which turns commits away. The owner keeps its lease and its memory, and sends its commit again afterwards. A worker of
-0.2 or older knows no such key, so the reader holds the lease instead. Either hold runs out if the reader dies.
+which turns commits away. The owner keeps its lease and its memory, and sends its commit again afterwards. The hold runs
+out if the reader dies.
 """
 
 import threading
@@ -11,28 +11,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from cpstream.config import CalibratorConfig
 from cpstream.errors import CpstreamError, Unavailable
-from cpstream.store import journal, rebuilds, records, roster
+from cpstream.store import journal, records, roster
 from cpstream.store.connection import Script, Server, request
 from cpstream.store.keys import Keys
-from cpstream.store.rebuilds import Skips
 from cpstream.store.records import Damaged
-from cpstream.store.restoring import Loaded, read_hash, restore
 
 T = TypeVar("T")
 
 _HOLD = Script("hold", "allow-oom")
 _HOLD_SECONDS = 2.0
+_LONGEST_HOLD = 3600.0
 _TRIES = 10
 
 
 def at_rest(server: Server, keys: Keys, read: Callable[[], T]) -> T:
     """What `read` gives when it runs between two commits. It may be called more than once."""
     for _ in range(_TRIES):
-        workers = roster.wanting(server, keys)
-        has_old_workers = any(notice.is_old for notice in workers.values())
-        with _holding(server, keys.lease if has_old_workers else keys.pause):
+        with holding(server, keys.pause):
             if _is_between_commits(server, keys):
                 last_commit = _last_commit(server, keys)
                 try:
@@ -41,28 +37,14 @@ def at_rest(server: Server, keys: Keys, read: Callable[[], T]) -> T:
                         return result
                 except Damaged as damage:
                     if _last_commit(server, keys) == last_commit:
-                        raise _unreadable(keys, damage) from None
-            elif not workers:
+                        raise unreadable(keys, damage) from None
+            elif not roster.wanting(server, keys):
                 raise CpstreamError(f"{keys.name} has a commit half applied: start a worker, which finishes it")
         time.sleep(_HOLD_SECONDS / 4)
     raise CpstreamError(f"the stored state of {keys.name} keeps changing, so it can't be read whole")
 
 
-def copy_of_state(server: Server, keys: Keys, config: CalibratorConfig) -> tuple[Loaded, Skips]:
-    """The stored state, and what it was made without."""
-
-    def read() -> tuple[dict[str, dict[bytes, bytes]], Skips]:
-        hashes = {key: read_hash(server, key) for key in (keys.state, keys.window, keys.pending)}
-        return hashes, rebuilds.skipped(server, keys)
-
-    hashes, skipped = at_rest(server, keys, read)
-    try:
-        return restore(keys, config, server.time(keys.state), hashes.pop), skipped
-    except Damaged as damage:
-        raise _unreadable(keys, damage) from None
-
-
-def _unreadable(keys: Keys, damage: Damaged) -> CpstreamError:
+def unreadable(keys: Keys, damage: Damaged) -> CpstreamError:
     return CpstreamError(f"the stored state of {keys.name} is damaged: {damage}; restart its worker, which mends that")
 
 
@@ -77,17 +59,19 @@ def _is_between_commits(server: Server, keys: Keys) -> bool:
 
 
 def _last_commit(server: Server, keys: Keys) -> object:
-    """A value that every commit changes. Stored format 1 has no stamp."""
-    return server.call(request("HMGET", keys.state, records.STAMP, records.HEAD))
+    """A value that every commit changes."""
+    return server.call(request("HGET", keys.state, records.STAMP))
 
 
 @contextmanager
-def _holding(server: Server, key: str) -> Iterator[None]:
+def holding(server: Server, key: str) -> Iterator[None]:
+    """Have this key exist for the duration, and for an hour at most."""
+    until = time.monotonic() + _LONGEST_HOLD
     hold = _HOLD([key], round(_HOLD_SECONDS * 1000))
     done = threading.Event()
 
     def keep_holding() -> None:
-        while not done.wait(_HOLD_SECONDS / 4):
+        while not done.wait(_HOLD_SECONDS / 4) and time.monotonic() < until:
             server.call_all([hold])
 
     server.call(hold)

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from cpstream import codec
 from cpstream._arrays import Floats
 from cpstream.config import CalibratorConfig
 from cpstream.errors import CpstreamError, NotFound
-from cpstream.store import format_1, published, records
+from cpstream.store import published, records
 from cpstream.store.compatibility import stored_format, stored_settings
 from cpstream.store.connection import Refused, Server, request
 from cpstream.store.keys import Keys
-from cpstream.store.records import Damaged, Extent, Hash
+from cpstream.store.records import Damaged, Hash
 from cpstream.store.stream import stream_info
 
 _TRIES = 20  # to read a window between two commits
@@ -37,7 +38,7 @@ def stored_settings_or_fail(server: Server, keys: Keys) -> CalibratorConfig:
 def backlog(server: Server, keys: Keys, stream: str) -> int | None:
     """The entries that no commit has reached, even if there is no worker to say so. None if unknown."""
     try:
-        done: int = head(server, keys)[1]["position"]["count"] or 0
+        done: int = head(server, keys)["position"]["count"] or 0
         info = stream_info(server, stream)
     except (Refused, Damaged):
         return None
@@ -73,46 +74,39 @@ def values_and_times(server: Server, keys: Keys, group: str | None, most: int) -
     """The values and times of the latest observations in one of the live model's windows, in order of arrival."""
     for _ in range(_TRIES):
         try:
-            window = _window(server, keys, group)
-            prefix, first, end, columns = window
-            start = max(first, end - most)
-            names = records.page_fields(prefix, Extent(start, end, len(columns)))
-            pages = _fields(server, keys.window, *names) if names else {}
-            if _window(server, keys, group) == window:
-                log = records.load_log(pages, prefix, start, end, columns)
+            serial, extent = _window(server, keys, group)
+            start = max(extent.start, extent.end - most)
+            end = extent.end
+            latest = extent._replace(start=start)
+            pages = _fields(server, keys.window, *records.page_fields(serial, latest)) if start < end else {}
+            if _window(server, keys, group) == (serial, extent):
+                log = records.load_log(pages, serial, latest)
                 return log.column("value", start, end), log.column("time", start, end)
             why = "it keeps changing"
         except Damaged as damage:
-            why = f"it is damaged, or being written: {damage}"
+            why = f"it is damaged, being written, or waiting for a current worker: {damage}"
     raise CpstreamError(f"the stored window of {keys.name} can't be read: {why}")
 
 
-def _window(server: Server, keys: Keys, group: str | None) -> tuple[bytes, int, int, list[str]]:
-    """The prefix of a window's pages' fields, the log indexes at which it begins and ends, and its columns."""
-    version, stored_head = head(server, keys)
-    if version == 1:
-        if group is None:
-            record = stored_head["pooled"]
-        else:
-            record = _window_record(server, keys, format_1.GROUP_PREFIX + group.encode(), group)
-        return b"%d:" % record["serial"], record["window"]["first"], record["end"], ["value", "time"]
-    record = _window_record(server, keys, records.window_field(stored_head["core"]["live"], group), group)
-    log = record["logs"][""]
-    return records.page_prefix(record["serial"], ""), record["state"]["first"], log["end"], log["columns"]
-
-
-def _window_record(server: Server, keys: Keys, field: bytes, group: str | None) -> Any:
+def _window(server: Server, keys: Keys, group: str | None) -> tuple[int, codec.LogRecord]:
+    """A window's serial, and the part of its log that it holds."""
+    core = codec.unpack(records.unseal(_fields(server, keys.state, records.CORE), records.CORE))
+    field = records.window_field(core["models"]["live_serial"], group)
     stored = _fields(server, keys.state, field)
     if not stored:
         whose = f" for the group {group!r}" if group else ""
         raise NotFound(f"{keys.name} has no stored window{whose}")
-    return records.load_record(stored, field)
+    window = codec.unpack(records.unseal(stored, field), lambda log: log)
+    log = window["engine"]["log"] or codec.LogRecord("", ["value", "time"], 0, 0)
+    return window["serial"], log._replace(start=window["engine"]["first"])
 
 
-def head(server: Server, keys: Keys) -> tuple[int, Any]:
-    """The stored format, and the head record. Raises `Damaged`."""
+def head(server: Server, keys: Keys) -> Any:
+    """The head record. Raises `Damaged`."""
     state = _fields(server, keys.state, b"format", records.HEAD)
-    return stored_format(state, keys), records.load_record(state, records.HEAD)
+    if stored_format(state, keys) == 1:
+        raise Damaged("no worker has migrated it from format 1")
+    return records.load_record(state, records.HEAD)
 
 
 def _fields(server: Server, key: str, *names: bytes) -> Hash:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ STALE_AFTER = 15.0
 """Seconds without a heartbeat at which the commands and pages call a calibrator unowned. One comes every 2 at most."""
 
 _P_VALUE = Script("p_value", "no-writes")
+_AT_A_TIME = 500  # hashes
 _NAMES_LISTED = 50  # in an error, which a client keeps for each name that it is asked for
 
 
@@ -34,6 +35,10 @@ class Hashes(NamedTuple):
     @property
     def heartbeat_age(self) -> float:
         return max(self.now - float(self.current.get("heartbeat_at", 0)), 0.0)
+
+    @property
+    def lag(self) -> float:
+        return float(self.current.get("lag", 0))
 
 
 def names(server: Server, prefix: str) -> list[str]:
@@ -77,22 +82,26 @@ def read(server: Server, keys: Keys, groups: Sequence[str] = (), model: str | No
     return Hashes(current, current, _since_reset(current, by_group), now)
 
 
-def read_each(server: Server, all_keys: Sequence[Keys]) -> list[Hashes | Unavailable]:
-    """Many calibrators' `current` hashes in one round trip, each with its node's clock. An absent one is empty."""
-    requests = []
-    for keys in all_keys:
-        requests += [Request(keys.current(), ("TIME",)), request("HGETALL", keys.current())]
-    replies = server.call_all(requests)
-    found: list[Hashes | Unavailable] = []
-    for clock, flat in zip(replies[::2], replies[1::2], strict=True):
-        if isinstance(clock, Unavailable):
-            found.append(clock)
-        elif isinstance(flat, Unavailable):
-            found.append(flat)
-        else:
-            current = decoded(flat)
-            found.append(Hashes(current, current, {}, unix_seconds(clock)))
-    return found
+def read_each(server: Server, prefix: str, some: Sequence[str] | None) -> Iterator[dict[Keys, Hashes | Unavailable]]:
+    """The `current` hashes of these calibrators, or of all, a round trip's worth at a time.
+
+    One that has no hash is left out: it was dropped just now, or is not yet published.
+    """
+    all_keys = [Keys(prefix, name) for name in (names(server, prefix) if some is None else some)]
+    for start in range(0, len(all_keys), _AT_A_TIME):
+        part = all_keys[start : start + _AT_A_TIME]
+        requests = []
+        for keys in part:
+            requests += [Request(keys.current(), ("TIME",)), request("HGETALL", keys.current())]
+        replies = server.call_all(requests)
+        found: dict[Keys, Hashes | Unavailable] = {}
+        for keys, clock, flat in zip(part, replies[::2], replies[1::2], strict=True):
+            if isinstance(clock, Unavailable) or isinstance(flat, Unavailable):
+                found[keys] = clock if isinstance(clock, Unavailable) else flat
+            elif flat:
+                current = decoded(flat)
+                found[keys] = Hashes(current, current, {}, unix_seconds(clock))
+        yield found
 
 
 def _hashes(server: Server, names: Sequence[str], hash_keys: Sequence[str]) -> dict[str, dict[str, str]]:
@@ -115,9 +124,6 @@ def group_names(server: Server, keys: Keys) -> list[str]:
     current, listed = (decoded(unless_failed(reply)) for reply in replies)
     if not current:
         raise unknown(server, keys)
-    if "main" not in current:
-        advice = "upgrade it, or look each group up by its name"
-        raise Unavailable(f"the worker of {keys.name} is of version 0.2 or older, which lists no groups: {advice}")
     if len(listed) < int(current["groups"]):
         raise Unavailable(f"the list of the groups of {keys.name} is not whole yet; its worker is writing it")
     return sorted(listed)
@@ -168,8 +174,7 @@ def p_value(server: Server, keys: Keys, pooled: Mapping[str, str], score: float,
     if math.isnan(score):
         raise ValueError("the score must not be NaN")
     above, size, n = server.call(_P_VALUE([keys.scores(group), keys.current(group), keys.current()], repr(score)))
-    may_differ = group is not None and size and "group_by" not in pooled  # under a worker of stored format 1
-    if size != n and not may_differ:
+    if size != n:
         raise Unavailable(f"the sorted set of {keys.name} is not whole yet; its worker is writing it")
     return float((1 + above) / (1 + size))
 
@@ -218,26 +223,25 @@ def exists(server: Server, keys: Keys) -> bool:
     return bool(server.call(request("EXISTS", keys.current(), keys.state, keys.window, keys.events)))
 
 
-def live_groups(server: Server, keys: Keys) -> list[str]:
-    """The groups that have a `current` hash. It scans every key of the node."""
-    start = keys.current("")
-    return sorted(key.decode(errors="replace")[len(start) :] for key in server.scan(keys.state, literally(start) + "*"))
-
-
 def derived_keys(server: Server, keys: Keys) -> set[bytes]:
     """Its sorted sets, and its groups' and models' hashes. It scans every key of the node."""
     return set(filter(keys.is_derived, server.scan(keys.state, literally(keys.base) + "*")))
 
 
 def drop(server: Server, keys: Keys, keep_events: bool) -> None:
-    """Delete the calibrator's keys. It takes the lease first and lets it go last, so that none appears meanwhile."""
+    """Delete the calibrator's keys. What rebuilds have skipped stays for as long as the events do.
+
+    It takes the lease first and lets it go last, so that no key appears meanwhile. `current` goes first, so that
+    readers find no calibrator, and not one without its groups.
+    """
     server.call_all([request("HSET", keys.lease, "owner", "drop", "token", ""), request("PEXPIRE", keys.lease, 60_000)])
-    own = [keys.lease, keys.state, keys.window, keys.pending, keys.journal, keys.current()]
-    own += [keys.rejected, keys.changes, keys.timeline, keys.groups, keys.skipped, keys.rebuild]
-    if not keep_events:
-        own.append(keys.events)
+    own = [keys.lease, keys.state, keys.window, keys.pending, keys.journal]
+    own += [keys.rejected, keys.changes, keys.timeline, keys.groups, keys.rebuild]
     try:
+        if not keep_events and server.call(request("EXISTS", keys.events)):
+            own += [keys.events, keys.skipped]
         derived = list(derived_keys(server, keys))
+        server.call(request("UNLINK", keys.current()))
         for start in range(0, len(derived), 1000):
             server.call(request("UNLINK", *derived[start : start + 1000]))
         server.call(request("UNLINK", *own))

@@ -61,8 +61,8 @@ class Publication:
 
 
 class Publisher:
-    def __init__(self, keys: Keys, core: Core, worker: str, p_values: bool, strays: Iterable[bytes]) -> None:
-        """`strays` are derived keys that were found in Redis. Those that no window has are deleted."""
+    def __init__(self, keys: Keys, core: Core, worker: str, p_values: bool, orphans: Iterable[bytes]) -> None:
+        """`orphans` are derived keys that were found in Redis. Those that no window has are deleted."""
         self._keys = keys
         self._core = core
         self._worker = worker
@@ -71,7 +71,7 @@ class Publisher:
         self._owned: dict[Window, list[bytes]] = {}  # the keys that each window may have in Redis
         self._stale: dict[Window, None] = {}  # whose keys are behind, the longest waiting first
         self._unchecked: list[Window] = []
-        self.obsolete = set(strays)
+        self.obsolete = set(orphans)
         """Keys that no window has any more. The commit deletes them, so that a crash can't leave them behind."""
         self.is_urgent = False
         """Whether some `current` hash may still show a model that has been reset or replaced."""

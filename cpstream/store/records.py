@@ -1,4 +1,4 @@
-"""Stored format 2: the fields of the three durable hashes, and their bytes. docs/architecture.md lays it out.
+"""Stored format 3: the fields of the three durable hashes, and their bytes. docs/architecture.md lays it out.
 
 Every value ends in a CRC of its field's name and its bytes, so damage is found rather than published. Each hash also
 has a *stamp*, which names the last commit that wrote to it. The head record lists all three stamps, so a key that was
@@ -11,21 +11,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Final, final
 
 import numpy as np
-from pydantic import ConfigDict, TypeAdapter
+import orjson
 
+from cpstream import codec
 from cpstream.containers.log import Log
-from cpstream.core.window import Window
+from cpstream.store.keys import Keys
 
-FORMAT = 2
+FORMAT = 3
 HEAD = b"calibrator"
 SETTINGS = b"settings"
+CORE = b"core"
 STAMP = b"\xffcommit"
 """No id starts with this byte, so the name is free in all three hashes."""
 WINDOW_PREFIX = b"window:"
 
 _PAGE_NUMBERS: Final = 126  # which with a CRC and Redis's header just fit an allocation of 1 KiB
-# Several times quicker than the json module at spelling floats, which is most of a small commit's encoding.
-_to_json = TypeAdapter(Any, config=ConfigDict(ser_json_inf_nan="constants")).serializer.to_json
 
 Hash = Mapping[bytes, bytes]
 
@@ -62,7 +62,7 @@ def unseal(stored: Hash, field: bytes) -> bytes:
 
 
 def dump_record(field: bytes, record: Any) -> tuple[bytes, bytes]:
-    return field, seal(field, _to_json(record))
+    return field, seal(field, orjson.dumps(record))
 
 
 def load_record(stored: Hash, field: bytes) -> Any:
@@ -74,30 +74,13 @@ def window_field(model: int, group: str | None) -> bytes:
     return WINDOW_PREFIX + (str(model) if group is None else f"{model}:{group}").encode()
 
 
-def window_record(window: Window) -> dict[str, Any]:
-    """Of the logs beside the window's own, it lists only those that have had a row."""
-    used = {name: log for name, log in window.logs().items() if log.end or log is window.log}
-    logs = {name: {"start": log.start, "end": log.end, "columns": log.names} for name, log in used.items()}
-    return {
-        "serial": window.serial,
-        "model": window.model,
-        "group": window.group,
-        "logs": logs,
-        "state": window.state(),
-    }
-
-
-def page_prefix(serial: int, log_name: str) -> bytes:
-    """A page's field is this and the page's number."""
-    return f"{serial}:{log_name}:".encode()
-
-
 def page_field(serial: int, log_name: str, page: int) -> bytes:
     return f"{serial}:{log_name}:{page}".encode()
 
 
-def page_fields(prefix: bytes, extent: Extent) -> list[bytes]:
-    return [prefix + str(page).encode() for page in range(extent.first_page, extent.stop_page)]
+def page_fields(serial: int, log: codec.LogRecord) -> list[bytes]:
+    extent = Extent(log.start, log.end, len(log.columns))
+    return [page_field(serial, log.name, page) for page in range(extent.first_page, extent.stop_page)]
 
 
 def dump_page(field: bytes, log: Log, page: int) -> tuple[bytes, bytes]:
@@ -106,18 +89,39 @@ def dump_page(field: bytes, log: Log, page: int) -> tuple[bytes, bytes]:
     return field, seal(field, log.to_bytes(max(page * rows, int(log.start)), min((page + 1) * rows, int(log.end))))
 
 
-def load_log(stored: Hash, prefix: bytes, start: int, end: int, names: Sequence[str]) -> Log:
+def load_log(pages: Hash, serial: int, record: codec.LogRecord) -> Log:
     """It takes the rows that end at `end`, since the oldest page may hold some that have been forgotten since."""
-    extent = Extent(start, end, len(names))
-    data = b"".join([unseal(stored, field) for field in page_fields(prefix, extent)])
-    most = end - extent.first_page * _page_rows(len(names))
-    held, rest = divmod(len(data), 8 * len(names))
-    if rest or not end - start <= held <= most:
-        raise Damaged(f"the pages {prefix.decode()}* hold {held} rows, where the state has {end - start}")
-    log = Log(names, start)
-    log.extend(np.frombuffer(data, dtype="<f8").reshape(held, len(names))[held - (end - start) :])
+    width = len(record.columns)
+    count = record.end - record.start
+    data = b"".join([unseal(pages, field) for field in page_fields(serial, record)])
+    held, rest = divmod(len(data), 8 * width)
+    if rest or not count <= held <= count + record.start % _page_rows(width):
+        raise Damaged(f"the pages {serial}:{record.name}:* hold {held} rows, where the state has {count}")
+    log = Log(record.columns, record.start, record.name)
+    log.extend(np.frombuffer(data, dtype="<f8").reshape(held, width)[held - count :])
     return log
+
+
+def load_window(packed: bytes, pages: Hash) -> tuple[Any, list[Log]]:
+    """A window's record, with its logs in it, and a list of those."""
+    logs: list[Log] = []
+    serial = codec.unpack(packed, lambda record: None)["serial"]
+
+    def read(record: codec.LogRecord) -> Log:
+        logs.append(load_log(pages, serial, record))
+        return logs[-1]
+
+    return codec.unpack(packed, read), logs
 
 
 def _page_rows(width: int) -> int:
     return max(_PAGE_NUMBERS // width, 1)
+
+
+def check_parts(keys: Keys, head: Mapping[str, Any], stamps: Sequence[bytes | None], halves: int) -> None:
+    """Raise `Damaged` unless the stamps of `state`, `window` and `pending`, and this count, are the head's."""
+    for key, stamp, wanted in zip((keys.state, keys.window, keys.pending), stamps, head["stamps"], strict=True):
+        if (stamp or b"") != (wanted or "").encode():
+            raise Damaged(f"{key} is " + ("of another commit than the rest" if stamp else "missing or incomplete"))
+    if halves != head["halves"]:
+        raise Damaged("waiting halves are missing")

@@ -10,15 +10,16 @@ backlog, which is read with plain XRANGE, and kept only if the script then finds
 
 from collections.abc import Mapping
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import msgpack
 
 from cpstream.config import CalibratorConfig
 from cpstream.ingest.entries import Entry
 from cpstream.schema.events import MAX_FIELD_BYTES
-from cpstream.schema.spelling import parse_id
+from cpstream.schema.spelling import StreamId, parse_id
 from cpstream.store import operations
 from cpstream.store.connection import Request, Script, Server, TooLarge, request
 from cpstream.store.keys import Keys
@@ -45,13 +46,6 @@ class Position:
     """[entries, bytes] for runs of consumed entries that may stay in the stream, oldest first."""
     recounting: bool = False
     """`count` is too low, and will be put right, with nothing missed, when the reader catches up."""
-
-    def state(self) -> dict[str, Any]:
-        return {"cursor": self.cursor, "count": self.count, "retained": self.retained, "recounting": self.recounting}
-
-    @classmethod
-    def of(cls, state: Mapping[str, Any]) -> Self:
-        return cls(state["cursor"], state["count"], state["retained"], state["recounting"])
 
 
 class Reading(NamedTuple):
@@ -241,3 +235,35 @@ class StreamReader:
             sum(size for _, size in ledger) > budget or sum(n for n, _ in ledger[1:]) >= self._config.retain
         ):
             del ledger[0]
+
+
+class Held(NamedTuple):
+    """What a stream still holds."""
+
+    first_id: StreamId | None
+    """None if it is empty."""
+    removed: int
+    """How many entries have been trimmed or deleted."""
+    replaced_at: float
+    """When it was found to be a new stream, or 0."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it holds every entry that the calibrator has ever read."""
+        return self.first_id is not None and not self.removed and not self.replaced_at
+
+
+def inspect_stream(server: Server, keys: Keys, config: CalibratorConfig, old_hash: Mapping[str, str]) -> Held:
+    """`old_hash` is `current`, as the last owner left it."""
+    reader = StreamReader(server, keys, config, Position())
+    first = reader.read(1).entries
+    first_id = parse_id(first[0][0]) if first else None
+    removed = (reader.position.count or 0) - len(first)
+    with suppress(KeyError, ValueError):
+        return Held(first_id, removed, float(old_hash["stream_replaced_at"]))
+    with suppress(KeyError, ValueError):
+        if parse_id(old_hash["last_id"]) != (0, 0):  # it may have been replaced since that commit
+            reading = StreamReader(server, keys, config, Position(old_hash["last_id"], count=1)).read(0)
+            if reading.warning:
+                return Held(first_id, removed, reading.now)
+    return Held(first_id, removed, 0.0)

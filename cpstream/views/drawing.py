@@ -23,6 +23,8 @@ _STYLES: dict[Style, dict[str, Any]] = {
     "thin": {"linewidth": 0.5, "alpha": 0.7, "zorder": 1.5},
     "dots": {"linestyle": "", "marker": ".", "markersize": 4, "markeredgewidth": 0, "zorder": 1},
 }
+# crc often lies on the line of split. The adaptive methods move at every event, and would paint over the others.
+_METHOD_STYLES: dict[str, Style] = {"crc": "dashed", "aci": "thin", "pid": "thin", "auto": "thin"}
 _MANY = 1000  # dots, beyond which an SVG holds them as an image
 _LARGEST = 1e300  # Matplotlib overflows as it lays out an axis much longer than this
 
@@ -50,6 +52,49 @@ class Panel:
     """Whether the few most extreme of thousands of values may fall outside, so that they don't flatten the rest."""
     when_empty: str = "no data yet"
     """What to write where no line has a finite value."""
+
+
+class Course(NamedTuple):
+    """How one window fared, at some moments `x`. Where there are several thresholds, each goes by its label."""
+
+    x: Floats
+    thresholds: dict[str, Floats]
+    values: Line | None
+    """What the thresholds are quantiles of."""
+    risks: list[Line]
+    targets: dict[str, float]
+    bounds: dict[str, Floats]
+    """Those of L+: on the mean loss for kind `loss`, and otherwise on the risk at each threshold."""
+    is_of_losses: bool
+    budget: float | None
+    sizes: Floats | None = None
+
+    def panels(self) -> list[Panel]:
+        """The graphs of a replay, and of a calibrator's page."""
+        values = [self.values] if self.values else []
+        empty = "no finite threshold"
+        panels = [
+            Panel("Threshold", [*lines(self.x, self.thresholds), *values], hides_outliers=True, when_empty=empty),
+            Panel("Risk against its target", self.risks, self.targets, from_zero=True, when_empty="no case was judged"),
+        ]
+        if self.sizes is not None and not np.isnan(self.sizes).all():
+            panels.append(Panel("Size of the sets", lines(self.x, {"period's mean": self.sizes}), from_zero=True))
+        if self.bounds:
+            budget = {f"budget {self.budget:g}": self.budget} if self.budget else {}
+            about, levels = ("mean loss", budget) if self.is_of_losses else ("risk at each threshold", self.targets)
+            empty = "too few events, or losses above max_loss"
+            bounds = lines(self.x, self.bounds)
+            panels.append(Panel(f"Upper bound on the {about}", bounds, levels, from_zero=True, when_empty=empty))
+        return panels
+
+
+def lines(x: Floats, by_label: dict[str, Floats]) -> list[Line]:
+    """One in each colour. Where there are several, a label that starts with a method's name picks its style."""
+    styles = _METHOD_STYLES if len(by_label) > 1 else {}
+    return [
+        Line(label, x, y, f"C{index}", styles.get(label.partition(":")[0], "solid"))
+        for index, (label, y) in enumerate(by_label.items())
+    ]
 
 
 def draw(axes: "Axes", panel: Panel) -> None:

@@ -14,7 +14,6 @@ from cpstream.store import connection
 from cpstream.store.keys import calibrators_key
 from cpstream.web import lookups
 from cpstream.web.access import TokenCheck
-from cpstream.web.listing import Listing
 from cpstream.web.pages import Pages
 from cpstream.web.replies import ERROR_HANDLERS
 from cpstream.web.service import Service, service_of
@@ -29,7 +28,7 @@ def build_app(service: Service) -> Starlette:
         Route("/v1/calibrators/{name}/thresholds", lookups.thresholds),
         Route("/v1/calibrators/{name}/events", Writer(service).events, methods=["POST"]),
         Route("/v1/calibrators/{name}", lookups.state),
-        Route("/v1/calibrators", Listing(service).calibrators),
+        Route("/v1/calibrators", lookups.Listing(service).calibrators),
         Route("/openapi.json", _openapi),
         Route("/healthz", _healthz),
         Route("/readyz", _readyz),

@@ -14,7 +14,6 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from cpstream.config import CalibratorConfig
-from cpstream.config.parts import decoder_settings
 from cpstream.events.cells import as_cell
 from cpstream.events.decoded import Case, Rejected
 from cpstream.ingest import json_text
@@ -85,7 +84,7 @@ def _check_count(events: int) -> None:
 
 def _check_events(entries: list[list[bytes]], config: CalibratorConfig) -> None:
     """An event that the worker will reject passes, so that it is counted and its copy is kept, like any other."""
-    decoder = EntryDecoder(Decoder(decoder_settings(config)), config.naming)
+    decoder = EntryDecoder(Decoder(config), config.naming)
     count = 0
     for index, entry in enumerate(entries):
         for event in decoder.events([[b"0-0", entry]]):

@@ -2,18 +2,18 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from cpstream.client import explanation
+from cpstream.client import explanation, reports
+from cpstream.client.reports import Report
 from cpstream.errors import Unavailable
 from cpstream.schema.published import MAX_CHANGES
 from cpstream.schema.spelling import parse_id
 from cpstream.store import history
 from cpstream.store.connection import Refused, Server
 from cpstream.store.keys import Keys
-from cpstream.views import reading, rows
 from cpstream.views.folding import fold
-from cpstream.views.reading import Hash
 
 _LISTED = 10  # groups, changes or rejected events
 _MOST_ENTRIES = 30_000  # that are read of a timeline, which all the models share
@@ -39,69 +39,70 @@ def index(server: Server, prefix: str) -> dict[str, Any]:
     unreadable = []
     ranked = []
     counts: Counter[str] = Counter()
-    for name, current in reading.overview(server, prefix).items():
-        if isinstance(current, Unavailable):
-            unreadable.append((name, str(current)))
-            continue
-        try:
-            row = Row(name, rows.calibrator_cells(current), explanation.is_up_to_date(current))
-            ranked.append((rows.urgency(current), row))
-            counts[_standing(current)] += 1
-        except (LookupError, ValueError) as error:
-            unreadable.append((name, f"its hash is damaged: {error!r}"))
+    for name, report in reports.overview(server, prefix).items():
+        if isinstance(report, Unavailable):
+            unreadable.append((name, str(report)))
+        else:
+            ranked.append((report.urgency, Row(name, report.cells(), report.is_up_to_date)))
+            counts[_standing(report)] += 1
     ranked.sort(key=lambda pair: pair[0])
     return {"rows": [row for _, row in ranked], "unreadable": unreadable, "counts": counts, "prefix": prefix}
 
 
 def calibrator(server: Server, keys: Keys, periods: int) -> dict[str, Any]:
-    current = reading.calibrator(server, keys)
-    groups = reading.groups_if_readable(server, keys, current)
-    worst = explanation.worst_first(groups)[:_LISTED]
-    is_up_to_date = explanation.is_up_to_date(current)
+    report = reports.report_on(server, keys)
+    if report.current.groups:
+        with suppress(Unavailable):  # as while a new owner is still listing them
+            report.groups = reports.read_groups(server, keys)
+    worst = list(report.groups.items())[:_LISTED]
     contents = {
         "name": keys.name,
-        "current": current,
-        "health": explanation.health_of(current),
-        "standing": _standing(current),
-        "is_up_to_date": is_up_to_date,
-        "paragraphs": explanation.status(keys.name, current, groups),
-        "groups": [Row(group, rows.group_cells(groups[group]), is_up_to_date) for group in worst],
-        "models": _models(current, is_up_to_date),
+        "current": report.current,
+        "standing": _standing(report),
+        "is_up_to_date": report.is_up_to_date,
+        "paragraphs": explanation.status(report),
+        "groups": [Row(name, reports.group_cells(group), report.is_up_to_date) for name, group in worst],
+        "models": _models(report),
     }
     try:
-        return contents | _from_the_streams(server, keys, current, periods)
+        return contents | _from_the_streams(server, keys, report, periods)
     except Refused as error:  # a user may lack the right to read them
         return contents | {"refusal": str(error)}
 
 
-def _standing(current: Hash) -> str:
+def _standing(report: Report) -> str:
     """A few words that the index counts calibrators by."""
-    if not explanation.is_up_to_date(current):
+    if not report.is_up_to_date:
         return "out of date"
-    if explanation.is_in_incident(current) or int(current.get("groups_unhealthy", 0)):
+    if report.current.meaning.is_incident or report.current.groups_unhealthy:
         return "in an incident"
-    return explanation.health_of(current)
+    return report.current.health
 
 
-def _models(current: Hash, is_up_to_date: bool) -> list[Row]:
+def _models(report: Report) -> list[Row]:
     """The live one comes first."""
-    if not current.get("by_model"):
+    if not report.models:
         return []
-    live = current["model"]
-    found = [Row(live, {"verdict": "live", **rows.window_cells(current), "": ""}, is_up_to_date)]
-    for model, fields in current["by_model"].items():
-        if model != live:
-            cells = {"verdict": fields.get("verdict", "undecided"), **rows.window_cells(fields)}
-            cells[""] = explanation.difference_of(fields)
-            found.append(Row(model, cells, is_up_to_date))
+    found = [
+        Row(
+            report.current.model,
+            {"verdict": "live", **reports.window_cells(report.current), "": ""},
+            report.is_up_to_date,
+        )
+    ]
+    for model in report.challengers:
+        cells = {"verdict": model.verdict or "undecided", **reports.window_cells(model)}
+        cells[""] = explanation.difference_of(model)
+        found.append(Row(model.model, cells, report.is_up_to_date))
     return found
 
 
-def _from_the_streams(server: Server, keys: Keys, current: Hash, most: int) -> dict[str, Any]:
+def _from_the_streams(server: Server, keys: Keys, report: Report, most: int) -> dict[str, Any]:
     from cpstream.web import graphs  # only now, so that a server of look-ups alone never loads Matplotlib
 
     changes = [change for _, change in history.latest(server, keys.changes, MAX_CHANGES)]
-    models = max(len(current.get("by_model", ())), 1)
+    current = report.current
+    models = max(len(report.models), 1)
     timeline = [entry for _, entry in history.latest(server, keys.timeline, min(most * models, _MOST_ENTRIES))]
     periods = graphs.of_the_live_model(timeline, changes, current)[-most:]
     return {

@@ -4,7 +4,7 @@ import bisect
 import io
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC
 from itertools import groupby
 from typing import NamedTuple
@@ -16,16 +16,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cpstream._arrays import Floats
-from cpstream.client import explanation
+from cpstream.client.state import View, target_text
+from cpstream.schema.healths import meaning_of
+from cpstream.schema.spelling import plain_alpha
 from cpstream.schema.wording import printable
 from cpstream.store import history
 from cpstream.views import drawing
-from cpstream.views.drawing import Line, Panel
+from cpstream.views.drawing import Course, Line, Panel
 
 Entry = Mapping[str, str]
 
 _RED = "#c62828"
-_BLUE = "#1565c0"
 _PURPLE = "#7b3fb3"
 _MOST_MARKS = 40
 _LONGEST_NAME = 16  # characters, in a mark's label
@@ -48,19 +49,19 @@ class Mark(NamedTuple):
     colour: str
 
 
-def of_the_live_model(entries: Sequence[Entry], changes: Sequence[Entry], current: Entry) -> list[Entry]:
+def of_the_live_model(entries: Sequence[Entry], changes: Sequence[Entry], current: View) -> list[Entry]:
     """Of some periods or incidents, those whose model was live at their time. They come in order of time."""
     entries = sorted((entry for entry in entries if 0 <= _time(entry) < _LAST_TIME), key=_time)
-    if "models" not in current:
+    if "models" not in current.fields:
         return entries
     switches = sorted(filter(history.makes_a_model_live, changes), key=_time)
-    first = history.live_at(switches, -math.inf, current["model"])
+    first = history.live_at(switches, -math.inf, current.model)
     live = [first, *(switch["model"] for switch in switches)]
     times = list(map(_time, switches))
     return [entry for entry in entries if entry["model"] == live[bisect.bisect(times, _time(entry))]]
 
 
-def graphs(periods: Sequence[Entry], changes: Sequence[Entry], current: Entry) -> list[Graph]:
+def graphs(periods: Sequence[Entry], changes: Sequence[Entry], current: View) -> list[Graph]:
     """There must be at least one period. Matplotlib has global settings, so only one thread may call this at a time."""
     start = _time(periods[0])
     shown = [mark for mark in marks(changes, current) if start <= mark.time < _LAST_TIME][-_MOST_MARKS:]
@@ -71,35 +72,28 @@ def graphs(periods: Sequence[Entry], changes: Sequence[Entry], current: Entry) -
     return [Graph(panel.title, _svg(panel, shown, spans, limits)) for panel in panels(periods, current)]
 
 
-def panels(periods: Sequence[Entry], current: Entry) -> Iterator[Panel]:
+def panels(periods: Sequence[Entry], current: View) -> list[Panel]:
     days = _column(periods, "time") / _DAY
-    main = explanation.main_of(current)
+    main = target_text(current.main)
     means = Line("period's mean", days, _column(periods, "mean"), drawing.GREY, "dots")
-
-    lines = [Line(main, days, _column(periods, f"threshold:{main}"), _BLUE)]
-    if current["kind"] in ("score", "loss"):  # the other kinds' means are not on the threshold's scale
-        lines.append(means)
-    yield Panel("Threshold", lines, when_empty="no finite threshold in these periods")
-
     risks = _column(periods, "risk")
     back = max(_SMOOTHING, len(periods) // 50)
-    smooth = Line(f"mean of {back}", days, _moving_risk(_column(periods, "judged"), risks, back), _BLUE)
-    target = explanation.target_of(current)
-    lines = [smooth, Line("one period", days, risks, drawing.GREY, "dots")]
-    levels = {f"target {target}": float(target)}
-    yield Panel("Risk against its target", lines, levels, from_zero=True, when_empty="no case was judged")
+    smooth = Line(f"mean of {back}", days, _moving_risk(_column(periods, "judged"), risks, back))
+    course = Course(
+        x=days,
+        thresholds={main: _column(periods, f"threshold:{main}")},
+        values=means if current.kind in ("score", "loss") else None,  # other kinds' are not on the threshold's scale
+        risks=[smooth, Line("one period", days, risks, drawing.GREY, "dots")],
+        targets={f"target {plain_alpha(current.risk_target):f}": current.risk_target},
+        bounds={"L+ bound": _column(periods, "lplus_bound")} if current.kind == "loss" else {},
+        is_of_losses=current.kind == "loss",
+        budget=current.budget,
+        sizes=_column(periods, "size"),
+    )
+    return course.panels()
 
-    sizes = _column(periods, "size")
-    if not np.isnan(sizes).all():
-        yield Panel("Size of the sets", [Line("period's mean", days, sizes, _BLUE)], from_zero=True)
 
-    if current["kind"] == "loss":
-        lines = [Line("L+ bound", days, _column(periods, "lplus_bound"), _BLUE), means]
-        levels = {f"budget {current['budget']}": float(current["budget"])} if "budget" in current else {}
-        yield Panel("Upper bound on the mean loss", lines, levels, from_zero=True)
-
-
-def marks(changes: Sequence[Entry], current: Entry) -> list[Mark]:
+def marks(changes: Sequence[Entry], current: View) -> list[Mark]:
     """The onsets of incidents, and what people did, in order of time."""
     found = []
     opened = [change for change in changes if change["type"] == "incident"]
@@ -116,7 +110,7 @@ def marks(changes: Sequence[Entry], current: Entry) -> list[Mark]:
 def incidents(periods: Sequence[Entry]) -> list[tuple[float, float]]:
     """The spans of time in which the pooled window was in an incident. The last may have no end."""
     starts = []
-    for is_incident, run in groupby(periods, explanation.is_in_incident):
+    for is_incident, run in groupby(periods, lambda period: meaning_of(period["health"]).is_incident):
         starts.append((_time(next(run)), is_incident))
     ends = [*(start for start, _ in starts[1:]), math.inf]
     return [(start, end) for (start, is_incident), end in zip(starts, ends, strict=True) if is_incident]

@@ -1,22 +1,28 @@
-"""The routes that look one calibrator up. The client caches and chooses, and these only write its answers as JSON.
+"""The routes that look calibrators up. A `Snapshot` gives the answers, and these only write them as JSON.
 
-Each reply is made from one of the client's copies, so its `model` is the one that its thresholds are of.
+Each reply is made from one snapshot, so its `model` is the one that its thresholds are of.
 """
 
+import asyncio
 import dataclasses
 import hashlib
+import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import orjson
 from starlette.requests import Request
 from starlette.responses import Response
 
-from cpstream.client.cache import Copy
-from cpstream.client.state import Lookup, State, choose, published_target, target_text
+from cpstream.client.lookups import Snapshot, only
+from cpstream.client.state import State, target_text
+from cpstream.errors import Unavailable
+from cpstream.store import published
+from cpstream.store.connection import unless_failed
 from cpstream.web.query import Query, query_of
 from cpstream.web.replies import NO_CACHE, json_reply, number
-from cpstream.web.service import service_of
+from cpstream.web.service import Service, service_of
 
 THRESHOLD_PARAMETERS = Query._fields
 THRESHOLDS_PARAMETERS = tuple(name for name in Query._fields if name != "group")
@@ -25,46 +31,95 @@ STATE_PARAMETERS = ("group", "model")
 
 async def threshold(request: Request) -> Response:
     query = query_of(request, THRESHOLD_PARAMETERS)
-    groups = (query.group,) if query.group else ()
-    copy, age = await service_of(request).client._copy(request.path_params["name"], groups, query.model)
-    own = copy.groups.get(query.group) if query.group else copy.pooled
-    content = _answer(_choose(copy, own, query, age)) | _subject(copy, query) | {"age": age, "lag": copy.pooled.lag}
-    return json_reply(content, headers=NO_CACHE)
+    snapshot = await _snapshot(request, only(query.group or None), query)
+    content = _answer(snapshot, query.group or None, query) | _subject(snapshot, query)
+    return json_reply(content | {"age": snapshot.age, "lag": snapshot.pooled.lag}, headers=NO_CACHE)
 
 
 async def thresholds(request: Request) -> Response:
     query = query_of(request, THRESHOLDS_PARAMETERS)
-    copy, age = await service_of(request).client._copy(request.path_params["name"], None, query.model)
-    content = _subject(copy, query)
-    content["pooled"] = _answer(_choose(copy, copy.pooled, query, age))
-    content["groups"] = {group: _answer(_choose(copy, own, query, age)) for group, own in copy.groups.items()}
+    snapshot = await _snapshot(request, None, query)
+    content = _subject(snapshot, query)
+    content["pooled"] = _answer(snapshot, None, query)
+    content["groups"] = {group: _answer(snapshot, group, query) for group in snapshot.groups}
 
     digest = hashlib.blake2b(orjson.dumps(content, option=orjson.OPT_SORT_KEYS), digest_size=16).hexdigest()
     headers = NO_CACHE | {"ETag": f'W/"{digest}"'}  # weak, since it leaves out age and lag
     if f'"{digest}"' in request.headers.get("If-None-Match", ""):
         return Response(status_code=304, headers=headers)
-    return json_reply(content | {"age": age, "lag": copy.pooled.lag}, headers=headers)
+    return json_reply(content | {"age": snapshot.age, "lag": snapshot.pooled.lag}, headers=headers)
 
 
 async def state(request: Request) -> Response:
     query = query_of(request, STATE_PARAMETERS)
-    found = await service_of(request).client.state(request.path_params["name"], query.group, model=query.model)
+    found = (await _snapshot(request, only(query.group or None), query)).state(query.group or None)
     content = {field.name: _as_json(getattr(found, field.name)) for field in dataclasses.fields(found)}
     return json_reply(content, headers=NO_CACHE)
 
 
-def _choose(copy: Copy, own: State | None, query: Query, age: float) -> Lookup:
-    return choose(copy.pooled, own, (query.method, query.alpha), query.default, query.fallback, age)
+class Listing:
+    """The list of calibrators is made at most once in `cache_for`, and the requests that come meanwhile share it."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._reading: asyncio.Task[bytes | Unavailable] | None = None
+        self._fresh_until = 0.0
+
+    async def calibrators(self, request: Request) -> Response:
+        query_of(request, ())
+        if self._reading is None or (self._reading.done() and time.monotonic() >= self._fresh_until):
+            self._reading = asyncio.create_task(self._read())
+        body = unless_failed(await asyncio.shield(self._reading))
+        return Response(body, headers=NO_CACHE, media_type="application/json")
+
+    async def _read(self) -> bytes | Unavailable:
+        """Only the names must come within `timeout`. Thousands of hashes take longer, though Redis answers."""
+        service = self._service
+        try:
+            names = await service.in_time(partial(published.names, service.server, service.prefix))
+            return await asyncio.to_thread(self._body, names)
+        except Unavailable as error:
+            return Unavailable(str(error))
+        finally:
+            self._fresh_until = time.monotonic() + service.cache.cache_for
+
+    def _body(self, names: list[str]) -> bytes:
+        parts = published.read_each(self._service.server, self._service.prefix, names)
+        rows = [self._row(keys.name, unless_failed(hashes)) for part in parts for keys, hashes in part.items()]
+        return orjson.dumps({"calibrators": rows})
+
+    def _row(self, name: str, hashes: published.Hashes) -> dict[str, Any]:
+        state = State.parse(name, hashes.current, age=hashes.heartbeat_age)
+        return {
+            "name": name,
+            "health": state.health,
+            "threshold": number(state.thresholds[state.main]),
+            "method": state.main[0],
+            "alpha": state.main[1],
+            "recent_risk": number(state.recent_risk),
+            "age": state.age,
+            "stale": state.age > self._service.cache.max_stale,
+        }
 
 
-def _answer(lookup: Lookup) -> dict[str, Any]:
+async def _snapshot(request: Request, groups: tuple[str, ...] | None, query: Query) -> Snapshot:
+    return await service_of(request).cache.get_async((request.path_params["name"], groups, query.model or None))
+
+
+def _answer(snapshot: Snapshot, group: str | None, query: Query) -> dict[str, Any]:
+    lookup = snapshot.lookup(query.alpha, query.method, group, default=query.default, fallback=query.fallback)
     return {"value": number(lookup.value), "source": lookup.source, "reason": lookup.reason}
 
 
-def _subject(copy: Copy, query: Query) -> dict[str, Any]:
+def _subject(snapshot: Snapshot, query: Query) -> dict[str, Any]:
     """What the thresholds are of."""
-    method, alpha = published_target(copy.pooled, (query.method, query.alpha))
-    return {"model": copy.pooled.model, "method": method, "alpha": alpha, "measure": copy.current.get("measure")}
+    method, alpha = snapshot.target(query.alpha, query.method)
+    return {
+        "model": snapshot.pooled.model,
+        "method": method,
+        "alpha": alpha,
+        "measure": snapshot.current.get("measure"),
+    }
 
 
 def _as_json(value: Any) -> Any:

@@ -21,10 +21,10 @@ from starlette.routing import Route
 
 from cpstream.errors import ConfigError, NotFound, Unavailable
 from cpstream.schema import wording
+from cpstream.schema.healths import HEALTHS
 from cpstream.store import history
 from cpstream.store.connection import Refused
 from cpstream.store.keys import Keys
-from cpstream.views.rows import HARMFUL
 from cpstream.web import contents
 from cpstream.web.service import Service
 
@@ -126,7 +126,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals.update(refresh=_REFRESH, harmful=HARMFUL)
+    templates.globals.update(refresh=_REFRESH, harmful=[name for name, meaning in HEALTHS.items() if meaning.is_harm])
     templates.filters.update(
         base64=lambda data: base64.b64encode(data).decode(),
         counted=wording.counted,

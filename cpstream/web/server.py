@@ -1,18 +1,19 @@
 """Running the application on Uvicorn, with limits on what a client can hold.
 
-Uvicorn closes an idle connection, but waits for ever on a request that has begun or a reply that is not read. So each
-connection here counts the seconds for which its client has kept it waiting.
+Uvicorn closes an idle connection, but waits for ever on a request that has begun or a reply that is not read. So a
+`_Connection` stands between each socket and Uvicorn's protocol, and counts the seconds for which its client has kept it
+waiting. It learns where a request begins and ends from the application's side, through ASGI.
 """
 
 import asyncio
 import socket
+import time
 from http import HTTPStatus
-from typing import Any, cast
+from typing import Any, Literal, cast
 
-import h11
 import uvicorn
-from starlette.types import ASGIApp
-from uvicorn.protocols.http.h11_impl import H11Protocol
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from cpstream.web.replies import problem_text
 
@@ -20,21 +21,29 @@ MAX_CONNECTIONS = 1000
 HEADER_SECONDS = 5
 EXCHANGE_SECONDS = 10
 """For a client to send a whole request, or to take a reply."""
-_IDLE_SECONDS = 75  # longer than load balancers keep a connection, so that they are the ones to close it
+
+_IDLE_SECONDS = 620  # longer than load balancers keep a connection, so that they are the ones to close it
 _SHUTDOWN_SECONDS = 5
 _BACKLOG = 512  # also how many are accepted at a time, which must not push out one that has had no turn yet
+_MOST_HEADER_BYTES = 16 << 10
 _MOST_BYTES_UNSENT = 64 << 20
 """Over all connections."""
-_MOST_BYTES_PIPELINED = 1 << 20
+
+_Connections = dict[Any, "_Connection"]
+"""By the client's address and port."""
 
 
 class HttpServer:
     """Serves an application on a listening socket. `run` may be called on any thread."""
 
     def __init__(self, app: ASGIApp, listening: socket.socket) -> None:
+        self._app = app
+        self._listening = listening
+        self._connections: _Connections = {}
         config = uvicorn.Config(
-            app,
-            http=_Connection,
+            self._serve,
+            interface="asgi3",
+            http=cast(Any, self._connect),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -46,7 +55,6 @@ class HttpServer:
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         self._server = uvicorn.Server(config)
-        self._listening = listening
 
     def run(self) -> None:
         """Returns after `stop`. On the main thread, SIGTERM and SIGINT stop it too."""
@@ -55,95 +63,120 @@ class HttpServer:
     def stop(self) -> None:
         self._server.should_exit = True
 
+    def _connect(self, **arguments: Any) -> "_Connection":
+        return _Connection(HttpToolsProtocol(**arguments), self._connections)
 
-class _Connection(H11Protocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, _OnePacket(transport)))
-        # asyncio does this only for a socket that it made itself. Without it, a reply may wait 40 ms for an ACK.
-        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._is_idle = False
-        """From the end of a reply until the next request's first byte."""
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection = self._connections.get(scope["client"])
+        if connection is None:  # it has just been dropped
+            return
+        has_body = any(name in (b"content-length", b"transfer-encoding") for name, _ in scope["headers"])
+        connection.awaits = "body" if has_body else "reply"
+        connection.has_replied = False
+        try:
+            if has_body:
+                await self._serve_with_body(connection, scope, receive, send)
+            else:
+                await self._app(scope, receive, send)
+        finally:
+            connection.rest()
+
+    async def _serve_with_body(self, connection: "_Connection", scope: Scope, receive: Receive, send: Send) -> None:
+        async def receiving() -> Message:
+            message = await receive()
+            if not message.get("more_body"):
+                connection.awaits = "reply"
+            return message
+
+        async def sending(message: Message) -> None:
+            """After a refusal the rest of the body is read, or closing would reset the connection and lose it."""
+            connection.has_replied = True
+            if message["type"] == "http.response.body" and connection.awaits == "body":
+                await send({**message, "more_body": True})
+                while connection.awaits == "body":
+                    await receiving()
+                message = {"type": "http.response.body"}
+            await send(message)
+
+        await self._app(scope, receiving, sending)
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, protocol: asyncio.Protocol, connections: _Connections) -> None:
+        self._protocol = protocol
+        self._connections = connections
+        self.awaits: Literal["request", "headers", "body", "reply"] = "headers"
+        self.has_replied = False
         self._seconds_waited = 0
-        self._served_at = self.loop.time()
-        self._timer = self.loop.call_later(1, self._count_a_second)
-        if len(self.connections) > MAX_CONNECTIONS:
-            self._make_room()
+        self._header_bytes = 0
+        self._served_at = time.monotonic()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._client = tuple((transport.get_extra_info("peername") or ())[:2])
+        self._connections[self._client] = self
+        self._timer = asyncio.get_running_loop().call_later(1, self._count_a_second)
+        self._protocol.connection_made(transport)
+        if len(self._connections) > MAX_CONNECTIONS:  # the one that has waited longest for its client makes room
+            waiting = [other for other in self._connections.values() if other._is_up_to_the_client()]
+            min(waiting, key=lambda other: other._served_at)._drop()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
-        super().connection_lost(exc)
+        self._connections.pop(self._client, None)
+        self._protocol.connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self._is_idle = False
-        if self.conn.their_state is h11.DONE and len(self.conn.trailing_data[0]) > _MOST_BYTES_PIPELINED:
-            self._drop()
-        else:
-            super().data_received(data)
-
-    def on_response_complete(self) -> None:
-        self._is_idle = self.conn.their_state is not h11.SEND_BODY  # a refusal may come before the body's end
-        self._seconds_waited = 0
-        self._served_at = self.loop.time()
-        super().on_response_complete()
+        if self.awaits == "request":
+            self.awaits = "headers"
+            self.has_replied = False
+        if self.awaits == "headers":
+            head = data if self._header_bytes else data.lstrip(b"\r\n")
+            end = head.find(b"\r\n\r\n")
+            self._header_bytes += len(head) if end < 0 else end
+            if self._header_bytes > _MOST_HEADER_BYTES:
+                self._refuse(HTTPStatus.BAD_REQUEST, f"the headers are longer than {_MOST_HEADER_BYTES} bytes")
+                return
+            if end >= 0:  # what follows is no header, though the application may not have been called yet
+                self.awaits = "body"
+        self._protocol.data_received(data)
 
     def pause_writing(self) -> None:
-        super().pause_writing()
-        if sum(other.transport.get_write_buffer_size() for other in self._all()) > _MOST_BYTES_UNSENT:
+        self._protocol.pause_writing()
+        if sum(other._transport.get_write_buffer_size() for other in self._connections.values()) > _MOST_BYTES_UNSENT:
             self._drop()
 
+    def resume_writing(self) -> None:
+        self._protocol.resume_writing()
+
+    def rest(self) -> None:
+        """A reply has been written."""
+        self.awaits = "request"
+        self._seconds_waited = 0
+        self._header_bytes = 0
+        self._served_at = time.monotonic()
+
     def _is_up_to_the_client(self) -> bool:
-        return self.conn.their_state in (h11.IDLE, h11.SEND_BODY) or self.transport.get_write_buffer_size() > 0
+        return self.awaits != "reply" or self._transport.get_write_buffer_size() > 0
 
     def _count_a_second(self) -> None:
-        self._timer = self.loop.call_later(1, self._count_a_second)
-        is_between_requests = self.conn.their_state is h11.IDLE and not self.transport.get_write_buffer_size()
-        if not self._is_up_to_the_client() or (is_between_requests and self._is_idle):
+        self._timer = asyncio.get_running_loop().call_later(1, self._count_a_second)
+        is_writing = self._transport.get_write_buffer_size() > 0
+        if self.awaits in ("request", "reply") and not is_writing:
             return
         self._seconds_waited += 1
-        limit = HEADER_SECONDS if is_between_requests else EXCHANGE_SECONDS
-        if self._seconds_waited < limit:
-            return
-        if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE):
-            self.transport.write(_timed_out(limit))
+        limit = HEADER_SECONDS if self.awaits == "headers" and not is_writing else EXCHANGE_SECONDS
+        if self._seconds_waited >= limit and (is_writing or self.has_replied):
+            self._drop()
+        elif self._seconds_waited >= limit:
+            self._refuse(HTTPStatus.REQUEST_TIMEOUT, f"the request did not arrive within {limit} s")
+
+    def _refuse(self, status: HTTPStatus, detail: str) -> None:
+        body = problem_text(status.value, detail)
+        headers = f"content-type: application/problem+json\r\ncontent-length: {len(body)}\r\nconnection: close\r\n"
+        self._transport.write(f"HTTP/1.1 {status.value} {status.phrase}\r\n{headers}\r\n".encode() + body)
         self._drop()
 
-    def _make_room(self) -> None:
-        """Of the connections that wait for their clients, this one included, drop the one served longest ago."""
-        waiting = [other for other in self._all() if other._is_up_to_the_client()]
-        min(waiting, key=lambda other: other._served_at)._drop()
-
     def _drop(self) -> None:
-        self.connections.discard(self)  # at once, so that the next to arrive counts right
-        self.transport.abort()
-
-    def _all(self) -> set["_Connection"]:
-        connections: set[Any] = self.connections
-        return connections
-
-
-class _OnePacket:
-    """A transport that sends a reply's headers together with its body, which saves a system call and a packet.
-
-    Uvicorn writes the two apart, and ends even a reply that has no body with another write.
-    """
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._headers = b""
-
-    def write(self, data: bytes) -> None:
-        if not self._headers and data.startswith(b"HTTP/1.1 200 "):
-            self._headers = data
-        else:
-            self._transport.write(self._headers + data)
-            self._headers = b""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-
-def _timed_out(seconds: int) -> bytes:
-    status = HTTPStatus.REQUEST_TIMEOUT
-    body = problem_text(status.value, f"the request did not arrive within {seconds} s")
-    headers = f"content-type: application/problem+json\r\ncontent-length: {len(body)}\r\nconnection: close\r\n"
-    return f"HTTP/1.1 {status.value} {status.phrase}\r\n{headers}\r\n".encode() + body
+        self._connections.pop(self._client, None)  # at once, so that the next to arrive counts right
+        self._transport.abort()

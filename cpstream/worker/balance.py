@@ -16,7 +16,7 @@ def assign(notices: Mapping[str, Notice]) -> dict[str, str]:
     holders = {name: worker for worker in workers for name in notices[worker].holds}
     able: dict[str, list[str]] = {}
     for name in sorted({name for notice in notices.values() for name in notice.wants}):
-        revisions: dict[str, float] = {worker: notices[worker].wants.get(name, -1) for worker in workers}
+        revisions = {worker: notices[worker].wants.get(name, -1) for worker in workers}
         best = max(revisions.values())
         able[name] = [worker for worker in workers if revisions[worker] == best]
 

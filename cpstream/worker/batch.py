@@ -3,13 +3,12 @@
 import math
 import time
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, Final, final
 
 from cpstream.core.core import Core
-from cpstream.events.decoded import Case, Event, Rejected
-from cpstream.ingest.entries import Entry, EntryDecoder
+from cpstream.events.decoded import Case, Event
 from cpstream.schema.events import MAX_REJECTED
-from cpstream.schema.spelling import IdRange
 from cpstream.store.rebuilds import Skips
 from cpstream.store.rejected import Rejection, rejection_of
 
@@ -20,12 +19,10 @@ _now: Final[Any] = time.monotonic
 class Batch:
     """It can stop between any two events, and between any two slices of the core's chores."""
 
-    def __init__(
-        self, core: Core, decoder: EntryDecoder, entries: list[Entry], quiet_until: float | None, skips: Skips | None
-    ) -> None:
+    def __init__(self, core: Core, events: Iterator[Event], quiet_until: float | None, skips: Skips | None) -> None:
         """`quiet_until` is a time from before which no further entry will come, if there is one."""
         self._core = core
-        self._events = decoder.events(entries)
+        self._events = events
         self._next: Event | None = None
         self._quiet_until = quiet_until
         self._skips = skips
@@ -44,7 +41,7 @@ class Batch:
     def _take(self, event: Event) -> bool:
         """False if the core has chores to do first."""
         if self._skips is not None:
-            if is_skipped(event, self._skips.ranges):
+            if any(skip.takes(event) for skip in self._skips.ranges):
                 self._core.last_id = event.origin.stream_id
                 return True
             if isinstance(event, Case) and event.origin.stream_id <= self._skips.served_until:
@@ -63,9 +60,3 @@ class Batch:
             if _now() >= until:
                 return False
         return True
-
-
-def is_skipped(event: Event, skipped: list[IdRange]) -> bool:
-    """Whether a rebuild leaves it out. Resets and promotions never are."""
-    stream_id = event.origin.stream_id
-    return isinstance(event, Case | Rejected) and any(first <= stream_id <= last for first, last in skipped)

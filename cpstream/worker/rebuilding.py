@@ -1,11 +1,9 @@
 """A rebuild under way: after damage that was found at loading, or because it was asked for."""
 
-from contextlib import suppress
-
 from cpstream.core.changes import Changes
-from cpstream.schema.spelling import LAST_ID, StreamId, parse_id
+from cpstream.schema.spelling import StreamId
 from cpstream.store import published
-from cpstream.store.restoring import Loaded, Rebuilding
+from cpstream.store.loading import Loaded, Rebuilding
 
 _OWN_RECORDS = ("settings", "rebuild")  # which no earlier owner can have made
 
@@ -21,20 +19,17 @@ class Rebuild:
         self._old_hash = loaded.old_hash
         self._target: int | None = None
         self._news = Changes()
-        # The last stream ID that is being read for the second time. If that is unknown, nothing is recorded twice.
-        self._seen: StreamId = LAST_ID if why.from_the_start else (0, 0)
-        with suppress(KeyError, ValueError):
-            self._seen = min(self._seen, parse_id(self._old_hash["last_id"]))
+        self._must_catch_up = bool(why.asked) or why.seen_until > self._core.last_id
 
     def is_new(self, stream_id: StreamId) -> bool:
         """Whether no earlier owner has seen this entry."""
-        return stream_id > self._seen
+        return stream_id > self.why.seen_until
 
     def has_caught_up(self, count: int, backlog: int) -> bool:
         """Call it after each batch. It goes by the stream as it was at first, which may grow as fast as it is read."""
         self._keep_news(self._core.collect())
         self._target = self._target or count + backlog
-        return not (self.why.from_the_start and backlog and count < self._target)
+        return not (self._must_catch_up and backlog and count < self._target)
 
     def finish(self, now: float) -> None:
         """Record what happened meanwhile, and the rebuild itself."""
@@ -53,7 +48,7 @@ class Rebuild:
         """The windows and the halves are left out, since all will be written anyway."""
         for change in changes.records:
             if self.is_new(change.id) or change.type in _OWN_RECORDS:
-                self._news.record(change)
+                self._news.record(change, change.id, change.at, change.model, change.group)
         self._news.timeline += [(closed_at, entry) for closed_at, entry in changes.timeline if self.is_new(closed_at)]
 
     def _has_fewer_events(self) -> bool:

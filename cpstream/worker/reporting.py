@@ -4,18 +4,19 @@ import logging
 from collections.abc import Iterable, Sequence
 
 from cpstream.config import CalibratorConfig
-from cpstream.core.changes import RETIMED, Change, Changes
+from cpstream.core.changes import RETIMED, Changes
 from cpstream.core.core import Core
 from cpstream.core.snapshot import calibrator_fields, model_fields
 from cpstream.export.status import OWN_FIELDS, CalibratorStatus, SeriesKey
+from cpstream.monitors.base import Change
 from cpstream.schema.published import Fields
 from cpstream.schema.spelling import parse_id, spell_id
 from cpstream.store import history
 from cpstream.store.keys import Keys
 from cpstream.store.lease import Lease
+from cpstream.store.loading import Loaded
 from cpstream.store.publisher import Published
 from cpstream.store.rejected import Rejection
-from cpstream.store.restoring import Loaded
 from cpstream.store.stream import Reading
 from cpstream.worker.throttled import ThrottledLog
 
@@ -142,7 +143,7 @@ class Reporter:
             for model in (None, self._names.get(window.model)):
                 status.remove_window(SeriesKey(model, window.group), window.serial)
         if changes.switched:
-            live_groups = self._core.models.live.groups.windows
+            live_groups = self._core.models.live.groups
             groups = [key for key in status.series if key.model is None and key.group is not None]
             status.remove(key for key in groups if key.group not in live_groups)
         names = self._model_names()
@@ -152,7 +153,7 @@ class Reporter:
 
     def _model_names(self) -> dict[int, str]:
         """By the serial of each one's pooled window."""
-        return {model.pooled.serial: model.name for model in self._core.models.all}
+        return {model.serial: model.name for model in self._core.models.all}
 
     def _keys_of(self, model: str, group: str | None) -> list[SeriesKey]:
         keys = []
@@ -175,9 +176,9 @@ class Reporter:
             logger.info("%s: %d earlier changes are in `cpstream history`", self._name, len(others) - _MOST_LOGGED)
         for change in others[-_MOST_LOGGED:]:
             level = logging.WARNING if change.type == "incident" else logging.INFO
-            logger.log(level, "%s: %s", self._name, _line(change))
+            logger.log(level, "%s: %s", self._name, history.describe(change.fields()))
         for topic, alarm in alarms.items():
-            self._warn(topic, f"{_line(alarm)}; {_ALARMS[alarm.type]}")
+            self._warn(topic, f"{history.describe(alarm.fields())}; {_ALARMS[alarm.type]}")
 
     def _topic_of(self, alarm: Change) -> str:
         """Groups share a topic, as there may be thousands. Neither they nor other models hide a live one's alarm."""
@@ -189,7 +190,3 @@ class Reporter:
 
     def _warn(self, topic: str, message: str, again_after: float = 60) -> None:
         self._log.warn((self._name, topic), f"{self._name}: {message}", again_after)
-
-
-def _line(change: Change) -> str:
-    return history.describe(history.fields_of(change))

@@ -36,7 +36,6 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from cpstream.config.parts import decoder_settings
 from cpstream.core.changes import Changes
 from cpstream.export.status import Status
 from cpstream.ingest.decode import Decoder
@@ -48,11 +47,11 @@ from cpstream.store.commits import CommitBuilder, Slice
 from cpstream.store.connection import Request, Server, request
 from cpstream.store.keys import Keys
 from cpstream.store.lease import Lease
+from cpstream.store.loading import Loaded
 from cpstream.store.operations import Operation
 from cpstream.store.publisher import Published, Publisher
 from cpstream.store.records import Damaged
 from cpstream.store.rejected import Rejection
-from cpstream.store.restoring import Loaded
 from cpstream.store.stream import StreamReader
 from cpstream.worker.batch import Batch
 from cpstream.worker.pacing import BatchSize, TimeBudget
@@ -129,7 +128,7 @@ class Runner:
     """It is made on a loader thread. From `start` on, only the loop's thread touches it."""
 
     def __init__(self, shared: Shared, keys: Keys, lease: Lease, loaded: Loaded) -> None:
-        config = loaded.config
+        config = loaded.core.config
         self._shared = shared
         self._core = loaded.core
         self._keys = keys
@@ -137,11 +136,12 @@ class Runner:
         self.config = config
         self.lease = lease
         self.reader = StreamReader(shared.server, keys, config, loaded.position)
-        self._decoder = EntryDecoder(Decoder(decoder_settings(config)), config.naming)
+        self._decoder = EntryDecoder(Decoder(config), config.naming)
         self._builder = CommitBuilder(keys, loaded.core, config, loaded.on_disk, self.reader, shared.worker)
-        self._publisher = Publisher(keys, loaded.core, shared.worker, config.p_values, loaded.strays)
+        self._publisher = Publisher(keys, loaded.core, shared.worker, config.p_values, loaded.orphans)
         self._reporter = Reporter(keys, loaded.core, config, shared.log)
         self._rebuild = Rebuild(loaded, loaded.rebuilding) if loaded.rebuilding else None
+        self._skips = loaded.skips
         self._loaded: Loaded | None = loaded
 
         self._phase = Phase.READING
@@ -268,8 +268,8 @@ class Runner:
         self._read = _Read(len(reading.entries), reading.backlog, reading.now, began, aim, took, idle_seconds)
         whole_milliseconds = math.floor(reading.now * 1000) / 1000  # since the next entry's ID may be of this one
         quiet_until = None if reading.backlog else whole_milliseconds
-        skips = self._rebuild.why.skips if self._rebuild else None
-        self._batch = Batch(self._core, self._decoder, reading.entries, quiet_until, skips)
+        skips = self._skips if self._skips.reach_past(parse_id(before[0])) else None
+        self._batch = Batch(self._core, self._decoder.events(reading.entries), quiet_until, skips)
         self._phase = Phase.APPLYING
 
     def _read_until(self, backlog: int) -> float:
@@ -282,7 +282,7 @@ class Runner:
 
     def _worthwhile_seconds(self) -> float:
         """How long a batch must be to outweigh its commit, which costs something for each window that it touches."""
-        groups = len(self._core.models.live.groups.windows)
+        groups = len(self._core.models.live.groups)
         return max(min(0.005 * groups, 5 * self._shared.publish_interval), 5 * self._publisher.pooled_seconds)
 
     def _spot_check(self) -> None:
@@ -334,6 +334,7 @@ class Runner:
         self._reporter.caught_up()
         rebuild.finish(self._read.now)
         self._rebuild = None
+        self._skips = self._skips._replace(served_until=min(self._skips.served_until, self._core.last_id))
         self._unsaved.operations = rebuilds.carried_out(self._keys, rebuild.why.asked, self._core.last_id)
         self.lease.read_until = self._read_until(self._read.backlog)
         self._publisher.take_stock()

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cpstream.files import open_rows
+from cpstream.schema.naming import Naming
 
 START = datetime(2026, 3, 11, 9, 30)
 CLEAN = "time,group,loss\n" + "".join(f"{START + timedelta(hours=3 * k)},g{k % 2},0.{k + 11}\n" for k in range(40))
@@ -47,7 +48,7 @@ def read(tmp_path):
     def run(content, payload=None, **fields):
         (path := tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
         options = {"encoding": "utf-8", "date_order": None, "warn": run.warnings.append}
-        with open_rows(path, fields=fields, payload=payload, **options) as rows:
+        with open_rows(path, Naming(fields, payload), quoting=True, **options) as rows:
             lines = [line for batch in rows.batches(100, needs_time=False) for line in batch]
         return [line.problem or {name: value.decode() for name, value in line.fields.items()} for line in lines]
 

@@ -6,7 +6,8 @@ import re
 import pytest
 from rich.console import Console
 
-from cpstream.cli import every_method, promote, view
+from cpstream.cli import promote, view
+from cpstream.client import reports
 from tests.support.storing import Owner
 from tests.support.workers import Feed
 
@@ -45,7 +46,7 @@ def test_warm_promote_and_roll_back(words, entries, run, server):
     assert (sent.output, server.client.xlen("cpstream:{m}:events")) == ("Sent 40 of 40 rows to m.\n", 40 + entries)
     shadow = get(run, "--model", "v2", "--group", "eu")
     assert (shadow["threshold:split:0.1"], shadow["judged:split:0.1"], get(run)["model"]) == ("137", "0", "v1")
-    assert re.search(r"v1 \(live\) +split +37 .*\n +v2 +split +137 ", run("status", "--all").stdout)
+    assert re.search(r"(?s)v1 \(live\):.*\nsplit +37 .*v2:.*\nsplit +137 ", run("status", "--all").stdout)
 
     assert "To roll back, promote 'v1'" in run("promote", "m", "v2").stdout
     assert get(run, "--group", "eu")["threshold:split:0.1"] == "137"
@@ -96,11 +97,11 @@ def test_status_shows_a_stream_that_nobody_reads(run, server):
 
 
 @pytest.mark.parametrize("width", [60, 80, 100, 160])
-@pytest.mark.parametrize("render", [view.calibrators, every_method.render])
-def test_a_narrow_terminal_loses_no_number(render, width, run):
+@pytest.mark.parametrize("render", [view.calibrators, view.every_method])
+def test_a_narrow_terminal_loses_no_number(render, width, run, owner):
     rows = "y_true,y_pred\n" + "".join(f"{k * 123456.789},0\n" for k in range(400))
     run("send", "m", "-", "--model", "a-model-with-quite-a-long-name", input=rows)
-    report = json.loads(run("status", "--json").stdout)
+    report = reports.in_detail(owner.shared.server, "cpstream")
 
     def words(width):
         console = Console(width=width, color_system=None)

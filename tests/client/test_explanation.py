@@ -7,13 +7,15 @@ import pytest
 
 from cpstream import Calibrator
 from cpstream.client.explanation import explain
+from cpstream.client.reports import Report
+from cpstream.client.state import View
 
 CERTAINTY = np.random.default_rng(0).random(5000)
 DECISION = {"kind": "decision", "alphas": [0.05], "window": 5000, "judge_every": 1000}
 
 
 def explained(calibrator):
-    return "\n".join(explain("m", calibrator.state().fields, 0, {}, {}))
+    return "\n".join(explain(Report(View.parse("m", calibrator.state().fields), None)))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -67,7 +67,7 @@ def test_random_operations(seed):
         elif operation == "load":
             stored = log
             log = Log(stored.names)
-            log.load(stored, {})
+            log.load(stored)
         check(rng, log, start, rows)
 
 
@@ -76,7 +76,8 @@ def test_a_stored_log_with_other_columns_is_matched_by_name():
     stored.extend(np.arange(9.0).reshape(3, 3))
     stored.forget_before(11)
     log = Log(NAMES)
-    log.load(stored, {"weight": 1.0})
+    log.absent = {"weight": 1.0}
+    log.load(stored)
     log.extend(np.array([[9.0, 0.5, 2.0]]))
     assert (log.start, log.end) == (11, 14)
     assert log.rows(11, 14).tolist() == [[5, 3, 1], [8, 6, 1], [9, 0.5, 2]]

@@ -64,8 +64,7 @@ def outcome(engine):
     core = engine.core
     changes = core.collect()
     serials = [[window.serial for window in windows] for windows in (changes.windows, changes.removed)]
-    windows = [(repr(window.state()), window.engine.values().tolist()) for window in core.windows()]  # NaN ≠ NaN
-    return core.state(), windows, core.halves(), engine.all_hashes(), serials, changes.halves, list(changes.records)
+    return core.pack(), engine.all_hashes(), serials, changes.halves, [change.fields() for change in changes.records]
 
 
 @pytest.mark.parametrize(("settings", "events", "left"), DUE_IN_TIME.values(), ids=DUE_IN_TIME)

@@ -43,7 +43,7 @@ def test_it_matches_the_definition_however_often_it_is_restarted(digits, sizes, 
         watch = watch.restarted()
     assert found == alarms
     assert len(alarms) >= 2
-    assert watch.drift.fields()["drift_evidence"] == pytest.approx(evidence, abs=1e-9)
+    assert watch.drift.fields(watch)["drift_evidence"] == pytest.approx(evidence, abs=1e-9)
 
 
 @pytest.mark.slow

@@ -60,5 +60,7 @@ def test_batching_changes_nothing_to_the_last_bit(seed):
     for batch in batches(entries, rng, [1, 1, 2, 9, 40]):
         pieces.consume([raw(*entry) for entry in batch])
     assert pieces.all_hashes() == whole.all_hashes(), settings
-    assert sorted(map(repr, pieces.changes)) == sorted(map(repr, whole.changes)), settings
+    assert sorted(str(one.fields()) for one in pieces.changes) == sorted(str(one.fields()) for one in whole.changes), (
+        settings
+    )
     assert pieces.core.halves() == whole.core.halves()

@@ -7,11 +7,8 @@ import random
 import pytest
 
 from cpstream import Calibrator
-from cpstream.config.parts import core_settings
-from cpstream.core.core import Core
 from cpstream.core.snapshot import hash_fields
 from cpstream.errors import ConfigError
-from cpstream.store.history import fields_of
 from tests.support.engine import Engine, batches, raw
 from tests.support.marks import slow_but
 from tests.support.oracle import HEALTH_FIELDS, Oracle, differences
@@ -23,7 +20,6 @@ class Recording(Engine):
 
     def __init__(self, **settings):
         super().__init__(**settings)
-        self.core = Core(core_settings(self.config, keeps_timeline=True))
         self.timeline = []
 
     def consume(self, entries):
@@ -35,7 +31,7 @@ class Recording(Engine):
         return self
 
     def incidents(self):
-        return [fields_of(change) for change in self.changes if change.type in ("incident", "recovery")]
+        return [change.fields() for change in self.changes if change.type in ("incident", "recovery")]
 
 
 def follow_the_oracle(settings, entries):

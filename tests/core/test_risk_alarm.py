@@ -1,16 +1,12 @@
 """The risk and budget alarms: they go off when harm is done, and seldom otherwise."""
 
-import json
-import math
+import pickle
 
 import numpy as np
 import pytest
-from librt.vecs import vec
 
-from cpstream import Calibrator
-from cpstream.events.decoded import Observation, Origin
-from cpstream.monitors.base import Outcome
-from cpstream.monitors.risk import Bets, RiskAlarm
+from cpstream import Calibrator, codec
+from cpstream.monitors.risk import Bets, Detector
 from tests.support.engine import batches
 from tests.support.risk import TOLERANCE, alarm_rows, delays, events_between_false_alarms
 
@@ -135,43 +131,26 @@ def test_harm_is_found_soon(alpha, true_risk, most):
     assert np.median(delays(alpha, true_risk, trials=200 if alpha == 0.1 else 30)) <= most
 
 
-def risk_alarm(false_alarm_every, **limits):
-    return RiskAlarm({key: Bets(limit, 1.0, false_alarm_every) for key, limit in (limits | {"served": 1.0}).items()})
-
-
-def show(alarm, *losses):
-    """The keys of the alarms that one observation raises, which has these losses and no `served`."""
-    observation = Observation(Origin((0, 0), 0.0))
-    observation.weight = 1.0
-    observation.clock = 0.0
-    unknown = vec[float]([math.nan] * (len(losses) + 1))
-    raised = []
-    alarm.observe(observation, Outcome(unknown, vec[float]([*losses, math.nan]), unknown), raised)
-    return [each.key for each in raised]
-
-
 def test_neither_restarts_nor_other_alphas_change_an_alarm(rng):
     losses = 1.0 * (np.random.default_rng(7).random(5000) < 0.17)
-    state = {}
-    found = []
-    for batch in batches(list(enumerate(losses.tolist())), rng, [1, 7, 300]):
-        alarm = risk_alarm(100, low=0.012, split=0.12)
-        alarm.restore(json.loads(json.dumps(state)))
-        found += [row for row, loss in batch if "split" in show(alarm, loss, loss)]
-        state = alarm.state()
-    assert found == alarm_rows(losses, false_alarm_every=100)
-    assert len(found) > 3
+    calibrator = Calibrator(kind="score", alphas=[0.1, 0.01], methods=["split"], false_alarm_every=100)
+    expected = alarm_rows(losses, false_alarm_every=100)
+    for rows in batches(list(range(len(losses))), rng, [1, 7, 300]):
+        calibrator = pickle.loads(pickle.dumps(calibrator))
+        calibrator.record(score=losses[rows], served=0.5)
+        assert number(calibrator, "risk_alarms:served:0.1") == sum(row <= rows[-1] for row in expected)
+    assert len(expected) > 3
 
 
 @pytest.mark.parametrize(("before", "after"), [(0.12, 0.012), (0.012, 0.12)])
 def test_evidence_survives_a_change_of_the_limit(before, after):
-    old = risk_alarm(1e9, split=before)
-    new = risk_alarm(1e9, split=after)
+    old = Detector(Bets(before, 1.0, 1e9))
+    new = Detector(Bets(after, 1.0, 1e9))
     for _ in range(3):
-        show(old, 1.0)
-    assert old.fields()["risk_evidence:split"] > 0.1
-    new.restore(old.state())
-    assert new.fields()["risk_evidence:split"] == pytest.approx(old.fields()["risk_evidence:split"], abs=0.03)
+        old.observe(1.0, 1.0, 0.0)
+    assert old.evidence() > 0.1
+    codec.fill(new, codec.unpack(codec.pack(old)))
+    assert new.evidence() == pytest.approx(old.evidence(), abs=0.03)
 
 
 def test_no_monitor_sees_holdout_data():

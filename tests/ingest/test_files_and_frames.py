@@ -38,7 +38,7 @@ def recorded(table=None, settings=(), **fields):
 
 
 def lines_of(path):
-    with open_rows(path, fields={}, payload=None, encoding="utf-8", date_order=None, warn=pytest.fail) as rows:
+    with open_rows(path, Naming({}), encoding="utf-8", date_order=None, quoting=True, warn=pytest.fail) as rows:
         return [line for batch in rows.batches(100, needs_time=True) for line in batch]
 
 

@@ -1,10 +1,11 @@
-import json
 import math
 
 import numpy as np
 import pytest
 
+from cpstream import codec
 from cpstream.containers.sorted_values import SortedValues
+from cpstream.store import migrate
 from tests.methods.simulation import (
     cold_offer,
     method,
@@ -76,7 +77,9 @@ def test_a_controller_continues_from_its_memory_and_an_offer_changes_nothing(nam
     for t in range(9, len(scores)):
         ascending = in_order(scores[max(t - 40, 0) : t])
         restarted.offer(in_order([0.0] * 20))
-        restarted = rule.start(json.loads(json.dumps(restarted.memory())))
+        record = codec.unpack(codec.pack(restarted))
+        restarted = rule.start()
+        codec.fill(restarted, record)
         offers.append(kept.offer(ascending))
         assert list(restarted.offer(ascending)) == list(offers[-1])
         for controller in (kept, restarted):
@@ -109,8 +112,9 @@ def test_extreme_scores_in_a_window_that_grows_and_shrinks_give_no_nan(name, rng
 )
 def test_a_memory_of_format_1_keeps_its_threshold(name, alpha, stored, threshold):
     rule = method(name, alpha)
-    assert list(rule.start(rule.memory_from_format_1(stored)).offer(in_order(range(1, 100)))) == [threshold]
-    assert rule.memory_from_format_1([]) is None
+    controller = rule.start()
+    codec.fill(controller, migrate._memory_1_to_2(rule.key, stored))
+    assert list(controller.offer(in_order(range(1, 100)))) == [threshold]
 
 
 @pytest.mark.parametrize("name", ["aci", "auto"])

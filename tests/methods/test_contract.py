@@ -42,8 +42,10 @@ class Indebted(AdaptiveMethod):
 
     name = "indebted"
 
-    def start(self, memory=None):
-        return Aci(self.alpha, self.confidence).start(memory or {"misses": 10.0})
+    def start(self):
+        controller = Aci(self.alpha, self.confidence).start()
+        controller.misses = 10.0
+        return controller
 
 
 class Reckless(WindowMethod):

@@ -164,7 +164,7 @@ def test_replay_follows_one_window(replay, tmp_path):
     ]
     assert float(written[-1]["running_risk:split:0.25"]) == pytest.approx(summary.expected["risk"])
     assert (final["model"], final["events"]) == ("v2", str(len(rows)))
-    assert "split, α = 0.25" in (tmp_path / "out.svg").read_text()
+    assert "split:0.25" in (tmp_path / "out.svg").read_text()
 
 
 @pytest.mark.slow

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 from cpstream import Calibrator
+from cpstream.cli.options import FileOptions
 from cpstream.cli.reading import feed, open_file
 from cpstream.config import CalibratorConfig
-from cpstream.config.parts import core_settings, decoder_settings
 from cpstream.core.snapshot import hash_fields
 from cpstream.ingest.packing import pack
 from cpstream.ingest.values import table_of
@@ -81,8 +81,8 @@ def by_file(rng, settings, rows, path):
     else:
         path.write_text("\n".join(map(json.dumps, rows)))
     config = CalibratorConfig.of(settings)
-    feeder = Feeder(core_settings(config), decoder_settings(config))
-    with open_file(str(path), config, {}, "utf-8", None) as opened:
+    feeder = Feeder(config)
+    with open_file(str(path), config, FileOptions({})) as opened:
         for _ in feed(feeder, opened, rng.choice([7, 50, 4096])):
             pass
     return feeder.core

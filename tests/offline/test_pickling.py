@@ -1,9 +1,8 @@
-import json
 import pickle
 
 import pytest
 
-from cpstream import Calibrator
+from cpstream import Calibrator, codec
 from cpstream.core.halves import order_of
 from cpstream.core.snapshot import hash_fields
 from tests.support.engine import batches
@@ -23,7 +22,7 @@ def everything(calibrator):
     halves = [
         (place, record[8:]) for place, record in sorted(core.halves().items(), key=lambda item: order_of(item[1]))
     ]
-    return hashes, halves, json.dumps(core.state(), sort_keys=True)
+    return hashes, halves, codec.pack(core)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -125,13 +125,6 @@ def test_a_range_stays_skipped_after_damage_until_it_is_deleted(server, command)
     assert server.client.hget(KEYS.current(), "threshold") == "1940"
 
 
-def test_a_fresh_start_deletes_the_ranges_that_the_drop_of_0_2_leaves(server):
-    server.client.hset(KEYS.skipped, "0-1..9999999999999-0", 1)
-    Feed(server.client).send([{"loss": 0.5}])
-    Owner(server.url).catch_up()
-    assert (server.client.exists(KEYS.skipped), server.client.hget(KEYS.current(), "n")) == (0, "1")
-
-
 def test_the_model_that_a_skipped_entry_made_live_stays_live(server, command):
     settings = SCORES | {"max_models": 2}
     entries = numbered(scores(5, 1940, model="v1") + scores(20, model="v2") + scores(30, model="v1") + scores(3))
@@ -260,12 +253,13 @@ def test_a_request_that_comes_during_a_rebuild_is_carried_out_too(server, comman
     add(server.client, "m", entries)
     Owner(server.url, **SCORES).catch_up()
     command("rebuild", "m", *skip(entries[:10]), "--yes")
+    add(server.client, "m", numbered(scores(600), start=600))
     first = Owner(server.url, **SCORES)
     first.turn()
     command("rebuild", "m", *skip(entries[20:25]), "--yes")
     assert not first.catch_up().lease.held
     Owner(server.url, **SCORES).catch_up()
-    assert server.client.hget(KEYS.current(), "events") == "585"
+    assert server.client.hget(KEYS.current(), "events") == "1185"
 
 
 @pytest.mark.slow
@@ -314,6 +308,7 @@ def test_the_heartbeat_goes_on_meanwhile_and_the_lag_grows(server, command):
     Owner(server.url, **SCORES).catch_up()
     before = server.client.hgetall(KEYS.current())
     command("rebuild", "m", "--yes")
+    add(server.client, "m", numbered(scores(600), start=600))
     owner = Owner(server.url, **SCORES)
     owner.turn()
     time.sleep(0.01)
@@ -387,7 +382,7 @@ def test_settings_that_reject_the_old_events_need_force(server, command, tmp_pat
     Owner(server.url, **SCORES).catch_up()
     (tmp_path / "new.toml").write_text(toml({"m": {"kind": "loss", "revision": 1}}))
     said = command("rebuild", "m", "--config", tmp_path / "new.toml", "--yes", exit_code=1)
-    assert "reject 30 events that the old ones took" in said
+    assert "reject 30 events" in said
     assert "would lose 30 observations" in said
 
 
@@ -442,9 +437,8 @@ def test_a_request_waits_for_its_settings_for_an_hour(server, command, tmp_path)
     command("rebuild", "m", *squared, "--yes")
     assert "a rebuild has been asked for" in command("check", *squared, "--against-redis")
 
-    [(name, text)] = server.client.hgetall(KEYS.rebuild).items()
-    asked = json.loads(text)
-    server.client.hset(KEYS.rebuild, name, json.dumps(asked | {"at": asked["at"] - 3601}))
+    assert 3500 < server.client.ttl(KEYS.rebuild) <= 3600
+    server.client.delete(KEYS.rebuild)  # as its expiry does
     assert "was stored with measure" in command("check", *squared, "--against-redis", exit_code=2)
 
 
@@ -470,11 +464,97 @@ def test_halves_that_came_while_others_timed_out_are_not_taken_for_lost(server, 
     assert "It loses nothing else." in command("rebuild", "m", "--dry-run")
 
 
-def test_it_counts_skipped_entries_that_are_still_unread_and_drop_warns_of_them(server, command):
+def test_it_counts_skipped_entries_that_are_still_unread_and_they_outlast_a_drop_that_keeps_the_events(server, command):
     entries = numbered(scores(40))
     add(server.client, "m", entries[:30])
     Owner(server.url, **SCORES).catch_up()
     add(server.client, "m", entries[30:])
     assert "That leaves out 20 events." in command("rebuild", "m", *skip(entries[20:]), "--yes")
     Owner(server.url, **SCORES).catch_up()
-    assert "what rebuilds have skipped is forgotten" in command("drop", "m", "--keep-events", "--yes")
+    command("drop", "m", "--keep-events", "--yes")
+    Owner(server.url, **SCORES).catch_up()
+    assert server.client.hget(KEYS.current(), "events") == "20"
+    command("drop", "m", "--yes")
+    assert not server.client.exists(KEYS.skipped)
+
+
+def test_a_rare_group_survives_the_traffic_that_comes_while_a_rebuild_waits(server, command, tmp_path):
+    old = SCORES | {"retain": 1000}
+    new = old | {"measure": "squared", "revision": 1}
+    pair = {"y_pred": 3, "y_true": 0}
+    add(server.client, "m", numbered([pair | {"group": "rare"}] * 50))
+    Owner(server.url, **old).catch_up()
+    assert "It loses nothing else." in command("rebuild", "m", *with_settings(tmp_path, new), "--yes")
+    add(server.client, "m", numbered([pair] * 2000, start=50))
+    Owner(server.url, **old).catch_up()
+    timeline = server.client.xrange(KEYS.timeline)
+
+    Owner(server.url, **new).catch_up()
+    assert server.client.hmget(KEYS.current("rare"), "n", "threshold") == ["50", "9"]
+    assert server.client.hmget(KEYS.current(), "events", "missed", "lossy_rebuilds") == ["2050", "0", "0"]
+    assert server.client.xrange(KEYS.timeline) == timeline != []
+    add(server.client, "m", numbered([pair], start=2050))
+    Owner(server.url, **new).catch_up()
+    assert server.client.xlen(KEYS.events) == 1000
+
+
+def test_nothing_is_trimmed_during_the_prompt(server, command, monkeypatch):
+    settings = SCORES | {"retain": 100}
+    entries = numbered(scores(20, group="rare") + scores(10, 1940) + scores(500))
+    add(server.client, "m", entries[:40])
+    owner = Owner(server.url, **settings).catch_up()
+
+    def traffic(*_, **__):
+        add(server.client, "m", entries[40:])
+        owner.catch_up()
+
+    monkeypatch.setattr("click.confirm", traffic)
+    command("rebuild", "m", *skip(entries[20:30]))
+    Owner(server.url, **settings).catch_up()
+    assert server.client.hget(KEYS.current("rare"), "n") == "20"
+    assert server.client.hmget(KEYS.current(), "events", "missed") == ["520", "0"]
+
+
+@pytest.mark.parametrize("when", ["at the prompt", "while it waits"])
+def test_it_is_refused_or_lapses_if_later_entries_are_gone(when, server, command, monkeypatch):
+    entries = numbered(scores(10, 1940) + scores(70))
+    add(server.client, "m", entries[:40])
+    owner = Owner(server.url, **SCORES).catch_up()
+
+    def trim(*_, **__):
+        add(server.client, "m", entries[40:])
+        owner.catch_up()
+        server.client.xtrim(KEYS.events, maxlen=10, approximate=False)
+
+    if when == "at the prompt":
+        monkeypatch.setattr("click.confirm", trim)
+        assert "trimmed past the new state" in command("rebuild", "m", *skip(entries[:10]), exit_code=1)
+    else:
+        command("rebuild", "m", *skip(entries[:10]), "--yes")
+        trim()
+    Owner(server.url, **SCORES).catch_up()
+    assert not server.client.exists(KEYS.rebuild, KEYS.skipped)
+    assert not server.client.hexists(KEYS.current(), "change_at:rebuild")
+
+
+def test_ids_are_remembered_further_back_than_the_stream_but_for_those_that_are_skipped(server, command):
+    settings = SCORES | {"retain": 1000, "deduplicate": "30d"}
+    entries = numbered([{"id": serial, "score": 1} for serial in range(3000)])
+    add(server.client, "m", entries)
+    Owner(server.url, **settings).catch_up()
+    command("rebuild", "m", *skip(entries[2500:2510]), "--yes")
+    add(server.client, "m", numbered([event for _, event in entries[:50] + entries[2500:2510]], start=3000))
+    Owner(server.url, **settings).catch_up()
+    assert server.client.hmget(KEYS.current(), "duplicates", "events") == ["50", "1000"]
+
+
+def test_labels_can_be_skipped_alone_and_sent_again(server, command):
+    settings = SCORES | {"label_timeout": "1d"}
+    halves = [half for key in range(20) for half in ({"id": key, "y_pred": 1}, {"id": key, "y_true": 1940})]
+    entries = numbered(halves)
+    add(server.client, "m", entries)
+    Owner(server.url, **settings).catch_up()
+    assert "waiting halves: 0 → 20" in command("rebuild", "m", "--skip-labels", skip(entries)[1], "--yes")
+    add(server.client, "m", numbered([{"id": key, "y_true": 3} for key in range(20)], start=40))
+    Owner(server.url, **settings).catch_up()
+    assert server.client.hmget(KEYS.current(), "n", "threshold", "pending") == ["20", "2", "0"]

@@ -65,7 +65,7 @@ def test_other_classes_once_the_waiting_halves_are_gone(server):
 
 @pytest.mark.parametrize("field", ["format", "settings"])
 def test_the_state_of_a_later_version_can_be_dropped(field, thirty, server, command):
-    later = {"format": b"3", "settings": records.dump_record(records.SETTINGS, {"kind": "later"})[1]}
+    later = {"format": b"4", "settings": records.dump_record(records.SETTINGS, {"kind": "later"})[1]}
     with raw_client(server) as client:
         client.hset(KEYS.state, field, later[field])
     with pytest.raises(ConfigError, match="`cpstream drop m`"):
@@ -118,8 +118,8 @@ def test_a_compressed_export(thirty, command, tmp_path):
 
 def test_an_export_of_a_later_stored_format_is_refused(command, tmp_path):
     with (tmp_path / "file").open("wb") as file:
-        export_file.write(file, [["about", {"name": "m", "format": 3}]])
-    assert "holds stored format 3" in command("import", tmp_path / "file", exit_code=1)
+        export_file.write(file, [["about", {"name": "m", "format": 4}]])
+    assert "holds stored format 4" in command("import", tmp_path / "file", exit_code=1)
 
 
 @pytest.mark.parametrize(("key", "remedy"), [(KEYS.window, "restart its worker"), (KEYS.state, "start a worker")])

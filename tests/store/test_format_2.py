@@ -15,7 +15,8 @@ from tests.support.oracle import differences
 from tests.support.storing import Owner, published
 
 CASES = json.loads(Path(__file__).with_name("format-2.json").read_text())
-WORDS = {"kind", "status", "model", "models", "last_id", "owner", "group_by", "classes"}
+WORDS = {"kind", "status", "model", "models", "last_id", "owner", "group_by", "classes", "main", "health"}
+WORDS |= {"verdict", "compared_by", "reset_id"}
 
 
 def changes(expected, found):

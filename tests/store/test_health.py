@@ -1,4 +1,4 @@
-"""Health and the timeline on a real server: through restarts, rebuilds, new settings and a spell with 0.2."""
+"""Health and the timeline on a real server: through restarts, rebuilds and new settings."""
 
 import pytest
 
@@ -80,14 +80,6 @@ def test_a_rebuild_that_cannot_tell_what_is_new_repeats_nothing(server):
     server.client.delete(BASE + "window", BASE + "current")
     assert Owner(server.url, **SHORT_PERIODS).catch_up().loaded.rebuilding
     assert closed_at(server) == [10, 20, 30]
-
-
-@pytest.mark.parametrize("count", [0, 15])
-def test_a_fresh_start_deletes_an_old_timeline(count, server):
-    server.client.xadd(BASE + "timeline", {"id": f"{FUTURE + 999}-0"})
-    add(server.client, "m", scores(1, count))
-    Owner(server.url, **SHORT_PERIODS).catch_up()
-    assert closed_at(server) == [10] * (count // 10)
 
 
 @pytest.mark.parametrize(("timeline", "kept"), [(0, []), (2, [40, 50])])

@@ -1,12 +1,14 @@
 """Simulations of the drift alarm, for the tests and for the figures in the docs."""
 
-import json
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
+from cpstream import codec
+from cpstream.config import CalibratorConfig
 from cpstream.containers.log import Log
-from cpstream.monitors.drift import DriftAlarm, DriftSettings
+from cpstream.monitors.drift import Drift
 
 
 class Found(NamedTuple):
@@ -19,27 +21,29 @@ class Found(NamedTuple):
 class Watch:
     """A drift alarm, with the log that its window would keep for it."""
 
+    stored = ("log", "drift")
+
     def __init__(self, seed=0, window=1000, false_alarm_every=1e9):
         self.log = Log(["value"])
-        self.drift = DriftAlarm(DriftSettings(window, false_alarm_every), seed)
+        self.config = CalibratorConfig(window=window, false_alarm_every=false_alarm_every)
+        self.drift = Drift(self.config, None, 0.0)
+        self.drift.seed = seed
+        self.engine = SimpleNamespace(first=0)
 
     def alarms(self, values):
         found = []
         for index, value in enumerate(values.tolist(), self.log.end):
-            if self.drift.observe(index, value, 0.0, False):
+            if self.drift.observe(index, value, 0.0):
                 found.append(Found(index, self.drift.change))
         self.log.extend(values[:, None])
-        self.log.forget_before(self.log.end - self.drift.held())
+        self.log.forget_before(self.log.end - self.drift.looks_back())
         return found
 
     def restarted(self):
         """A copy, made from what would be stored."""
-        copy = Watch()
-        copy.log = Log(self.log.names, self.log.start)
-        copy.log.extend(self.log.rows(self.log.start, self.log.end))
-        copy.drift = DriftAlarm(self.drift.settings, 0)
-        copy.drift.restart(copy.log.end)
-        copy.drift.restore(json.loads(json.dumps(self.drift.state())), copy.log)
+        copy = Watch(window=self.config.window, false_alarm_every=self.config.false_alarm_every)
+        codec.fill(copy, codec.unpack(codec.pack(self)))
+        copy.drift.restored(copy)
         return copy
 
 

@@ -1,7 +1,6 @@
 """Driving the core with stream entries and no Redis."""
 
 from cpstream.config import CalibratorConfig
-from cpstream.config.parts import core_settings, decoder_settings
 from cpstream.core.core import Core
 from cpstream.core.snapshot import hash_fields
 from cpstream.ingest.decode import Decoder
@@ -17,8 +16,8 @@ def raw(id_, fields):
 class Engine:
     def __init__(self, **settings):
         self.config = CalibratorConfig.of(settings)
-        self.core = Core(core_settings(self.config))
-        self.decoder = EntryDecoder(Decoder(decoder_settings(self.config)), self.config.naming)
+        self.core = Core(self.config)
+        self.decoder = EntryDecoder(Decoder(self.config), self.config.naming)
         self.hints = self.decoder.decoder.hints
         self.rejections = []
         self.changes = []

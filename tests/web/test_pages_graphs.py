@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from cpstream import Calibrator
+from cpstream.client.state import View
 from cpstream.web import graphs
 from tests.support.storing import START, send
 
@@ -15,7 +17,7 @@ def read(server):
     timeline, changes = (
         [fields for _, fields in server.client.xrange(f"cpstream:{{m}}:{key}")] for key in ("timeline", "changes")
     )
-    current = server.client.hgetall("cpstream:{m}:current")
+    current = View.parse("m", server.client.hgetall("cpstream:{m}:current"))
     return graphs.of_the_live_model(timeline, changes, current), changes, current
 
 
@@ -53,7 +55,7 @@ def test_an_incident_is_where_it_was_recorded(server):
 
     _, risk = graphs.panels(periods, current)
     moving, each = (line.y for line in risk.lines)
-    assert each.mean() == pytest.approx(float(current["judged_loss:split:0.1"]) / 6000)
+    assert each.mean() == pytest.approx(current.judged_loss["split", 0.1] / 6000)
     assert moving == pytest.approx([each[max(end - 6, 0) : end].mean() for end in range(1, 121)])
 
 
@@ -61,7 +63,7 @@ def test_an_incident_is_where_it_was_recorded(server):
 @pytest.mark.parametrize("seconds", [0, 0.01, 100, 7000, 170_000, 5e6, 6e7, 1e10])
 @pytest.mark.parametrize("values", [("0", "0"), ("-1.7e308", "1.7e308"), ("-Infinity", "1e-320")])
 def test_any_span_and_any_value_can_be_drawn(seconds, values):
-    current = {"kind": "score", "main": "split:0.1"}
+    current = View.parse("m", Calibrator(kind="score").state().fields)
     periods = [
         {"time": str(time), "judged": "50", "threshold:split:0.1": value, "mean": value, "health": "ok"}
         for time, value in zip((START, START + seconds), values, strict=True)

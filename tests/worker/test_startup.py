@@ -36,9 +36,9 @@ def test_a_change_of_meaning_is_refused_with_the_way_out(change, named, server, 
 
 
 def test_a_newer_format_is_refused(server, start_worker):
-    server.client.hset("cpstream:{m}:state", "format", 3)
+    server.client.hset("cpstream:{m}:state", "format", 4)
     code, line = last_words(start_worker(server.url, {"m": {}}))
-    assert (code, "format 3" in line, "upgrade" in line) == (2, True, True)
+    assert (code, "format 4" in line, "upgrade" in line) == (2, True, True)
 
 
 def test_a_bad_setting(server, start_worker):

@@ -1,9 +1,9 @@
 """One way to talk to Redis, whatever its topology.
 
-redis-py opens the socket. Commands are then written and replies read here, straight into hiredis, for three reasons:
-nothing is ever retried (a retried write can land twice), a reply can be given up once it passes a size, and
-redis-py's response callbacks would halve the speed of reading a stream. So replies are plain RESP2: bytes, integers
-and lists.
+Commands are written and replies read here, straight into hiredis. redis-py's connections won't do, since their public
+interface can neither say how large a reply was nor give one up once it passes a size, and the bounds on a worker's
+memory need both. Nothing is ever retried, since a retried write can land twice. Replies are plain RESP2: bytes,
+integers and lists.
 
 A `Server` sends each request to a `Node`, which keeps the open connections to one Redis process. A `SlotMap` knows
 which node of a cluster has which key, and `Sentinels` finds the primary under Sentinel.

@@ -1,14 +1,13 @@
 """One open connection: opening it, logging in, and writing and reading on it."""
 
 import select
+import socket
+import ssl
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import hiredis
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from cpstream.errors import Unavailable
 from cpstream.store.address import Address
@@ -16,7 +15,7 @@ from cpstream.store.connection.failures import Denied, NotNow, TooLarge, meaning
 from cpstream.store.connection.requests import Command
 
 Place = tuple[str, int]
-ERRORS = (redis.RedisError, hiredis.ProtocolError, OSError)
+ERRORS = (hiredis.ProtocolError, OSError)
 """What a connection that breaks may raise."""
 _CHUNK = 1 << 16
 
@@ -33,17 +32,7 @@ class Link:
         self.place = place
         self.role: bytes | None = None
         """`master` or `replica`, if the server said which at login. Under Sentinel it is always asked."""
-        options = _options(address, timeout)
-        options["redis_connect_func"] = lambda _: None  # `log_in` does that part
-        kind: Any = redis.SSLConnection if options.pop("ssl", False) else redis.Connection
-        if place is None:
-            kind = redis.UnixDomainSocketConnection
-            options["path"] = address.path
-        else:
-            options["host"], options["port"] = place
-        self._connection = kind(**options)
-        self._connection.connect()
-        self.socket = self._connection._sock
+        self.socket = _open_socket(address, place, timeout)
         self._reader = hiredis.Reader()
         self._poll = select.poll() if hasattr(select, "poll") else None  # which Windows lacks
         if self._poll:
@@ -114,7 +103,7 @@ class Link:
         return replies, size
 
     def close(self) -> None:
-        self._connection.disconnect()
+        self.socket.close()
         self._reader = hiredis.Reader()  # the old one may hold half a large reply
 
 
@@ -144,13 +133,29 @@ def explained(timeout: float) -> Iterator[None]:
         raise kind(str(error) or type(error).__name__) from None
 
 
-def _options(address: Address, timeout: float) -> dict[str, Any]:
-    """For redis-py, with nothing left to a default that differs between its versions."""
-    options = {name: value for name, value in address.options.items() if name.startswith("ssl")}
-    if options:
-        verifies = options.get("ssl_cert_reqs") != "none"
-        options["ssl_check_hostname"] = verifies and options.get("ssl_check_hostname", True)
-    if address.topology != "unix":
-        options["socket_keepalive"] = True
-    timeouts = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
-    return options | timeouts | {"retry": Retry(NoBackoff(), 0), "protocol": 2}
+def _open_socket(address: Address, place: Place | None, timeout: float) -> socket.socket:
+    with ExitStack() as unless_opened:
+        if place is None:
+            opened = unless_opened.enter_context(socket.socket(socket.AF_UNIX))
+            opened.settimeout(timeout)
+            opened.connect(address.path)
+        else:
+            opened = unless_opened.enter_context(socket.create_connection(place, timeout))
+            opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            if address.options.get("ssl"):
+                opened = _tls_context(address.options).wrap_socket(opened, server_hostname=place[0])
+        unless_opened.pop_all()
+    return opened
+
+
+def _tls_context(options: dict[str, Any]) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    verifies = options.get("ssl_cert_reqs") != "none"
+    context.check_hostname = verifies and options.get("ssl_check_hostname", True)
+    context.verify_mode = ssl.CERT_REQUIRED if verifies else ssl.CERT_NONE
+    if "ssl_ca_certs" in options:
+        context.load_verify_locations(options["ssl_ca_certs"])
+    if "ssl_certfile" in options:
+        context.load_cert_chain(options["ssl_certfile"], options.get("ssl_keyfile"), options.get("ssl_password"))
+    return context

@@ -89,8 +89,7 @@ class Node:
                 if self._is_usable(link):
                     return link
                 link.close()
-        # On a thread, so that the wait can be cut short, and so that the exceptions which redis-py leaves in
-        # reference cycles hold none of the caller's frames.
+        # On a thread, so that the wait can be cut short, and so that no exception holds the caller's frames.
         outcome: SimpleQueue[Link | Unavailable] = SimpleQueue()
         in_background(lambda: outcome.put(self._open()))
         try:

@@ -13,7 +13,7 @@ from cpstream.store.connection.cluster import SlotMap
 from cpstream.store.connection.failures import NotNow, meaning, unless_failed
 from cpstream.store.connection.link import Link
 from cpstream.store.connection.node import Node
-from cpstream.store.connection.requests import Command, Key, Request, unix_seconds
+from cpstream.store.connection.requests import Command, Key, Request, request, unix_seconds
 
 _HOPS = 4
 _TIMEOUT = 5.0
@@ -111,6 +111,21 @@ class Server:
             yield keys
             if cursor == b"0":
                 return
+
+    def scan_hash(self, key: str, pattern: str = "*") -> Iterator[list[bytes]]:
+        """A hash's fields and values, a piece at a time, so that a large one doesn't hold up Redis.
+
+        A cursor is good on one node only. So this is never redirected, and raises `NotNow` if the key moves.
+        """
+        self.call(request("HLEN", key))  # which is redirected, and so finds the node
+        node = self.node(key)
+        cursor = None
+        while cursor != b"0":
+            [reply], _ = self.exchange(node, [("HSCAN", key, cursor or 0, "MATCH", pattern, "COUNT", 512)])
+            if isinstance(reply, hiredis.ReplyError):
+                raise node.failure(*meaning(str(reply)))
+            cursor, flat = reply
+            yield flat
 
     def close(self) -> None:
         self._target.close()

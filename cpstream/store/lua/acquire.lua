@@ -1,6 +1,6 @@
 -- Take a calibrator's lease, unless another worker has it or the stored revision is higher than ours.
 -- A lease runs out at its field `expires`. The key has no TTL, since a full server may evict every key that does;
--- but `drop`, and workers of stored format 1, hold it by a TTL.
+-- but `drop` holds it by a TTL.
 -- KEYS: lease, state, window, pending.  ARGV: worker, token, seconds, revision.
 local lease, time = KEYS[1], tonumber(now())
 if type_of(lease) == 'hash' then

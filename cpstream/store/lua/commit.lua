@@ -1,5 +1,5 @@
 -- The one fenced write. Lua has no rollback, so all that could fail is checked before anything is written.
--- KEYS: lease, state, window, pending, current, then any others that the operations name.
+-- KEYS: lease, state, window, pending, current, keep, rebuild, then any others that the operations name.
 -- ARGV: token, scripts that have landed so far, 1 if the durable keys must be as we left them, `read_until` for
 --       `beat`, and the operations as MessagePack. operations.py says what each does.
 -- It returns {'lost'}, {'damaged'}, {'paused'}, or {'held', the time, the sorted sets that were not as expected...}.
@@ -57,6 +57,8 @@ end
 function own.trim(stream, cursor, count, keep)
   local length = type_of(stream) == 'stream' and redis.call('XLEN', stream) or 0
   if length <= keep then return end
+  -- A rebuild that is being built, or that waits for its owner, needs every entry that comes after it.
+  if redis.call('EXISTS', KEYS[6]) == 1 or redis.pcall('HEXISTS', KEYS[7], 'state:0') == 1 then return end
   local unread = stream_info(stream)['entries-added'] - count
   if unread >= 0 and #redis.call('XRANGE', stream, '-', cursor, 'COUNT', 1) == 1 then
     redis.call('XTRIM', stream, 'MAXLEN', string.format('%d', math.max(unread + keep, length - 500000)))

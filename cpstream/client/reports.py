@@ -1,0 +1,153 @@
+"""What `status` and the pages show of calibrators: reading it from Redis, and the cells of its tables."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cpstream.client.state import View
+from cpstream.errors import Unavailable
+from cpstream.schema.spelling import plain_alpha
+from cpstream.schema.wording import duration, figures, number
+from cpstream.store import peeking, published
+from cpstream.store.connection import Server, unless_failed
+from cpstream.store.keys import Keys
+
+_FAR_BEHIND = 60.0  # seconds of lag from which the health is old news
+
+
+@dataclass
+class Report:
+    """One calibrator."""
+
+    current: View
+    """The live model's pooled window."""
+    owner: str | None
+    """None unless a worker holds the lease and shows life."""
+    backlog: int | None = None
+    """None if it is unknown."""
+    models: dict[str, View] = field(default_factory=dict)
+    """Each named model's pooled window, where there may be several."""
+    groups: dict[str, View] = field(default_factory=dict)
+    """The live model's, the worst first, if they have been read."""
+
+    @property
+    def is_up_to_date(self) -> bool:
+        return bool(self.owner) and self.current.lag < _FAR_BEHIND
+
+    @property
+    def challengers(self) -> list[View]:
+        """The models that are not live."""
+        return [model for name, model in self.models.items() if name != self.current.model]
+
+    @property
+    def urgency(self) -> tuple[Any, ...]:
+        """A key that sorts the worst first: harm, then harm that can't be seen, then the other incidents."""
+        current = self.current
+        return (
+            not current.meaning.is_harm,
+            not current.groups_harmed,
+            self.is_up_to_date,
+            not current.meaning.is_incident,
+            not current.groups_unhealthy,
+            current.gravity,
+        )
+
+    def as_json(self, with_groups: bool) -> dict[str, Any]:
+        found: dict[str, Any] = dict(self.current.fields)
+        found |= {"owner": self.owner, "heartbeat_age": self.current.age, "backlog": self.backlog}
+        if "models" in found:
+            found["by_model"] = {name: dict(model.fields) for name, model in self.models.items()}
+        if with_groups:
+            found["by_group"] = {name: dict(group.fields) for name, group in self.groups.items()}
+        return found
+
+    def cells(self) -> dict[str, str]:
+        """Its row in a table, by heading. The last cell has no heading, and holds any remarks."""
+        lag = duration(self.current.lag) if self.owner else "-"
+        return window_cells(self.current) | {"lag": lag, "": "; ".join(self._remarks())}
+
+    def _remarks(self) -> Iterator[str]:
+        if not self.owner:
+            yield f"NO OWNER for {duration(self.current.age)}"
+        if not self.owner and self.backlog:
+            yield f"backlog {self.backlog}"
+        if self.current.groups_unhealthy:
+            yield f"{self.current.groups_unhealthy} of {self.current.groups} groups unhealthy"
+
+
+def overview(server: Server, prefix: str, names: Sequence[str] | None = None) -> dict[str, Report | Unavailable]:
+    """Every calibrator, or these, with no details. One that can't be read has the reason in its place."""
+    found: dict[str, Report | Unavailable] = {}
+    for some in published.read_each(server, prefix, names):
+        for (keys, hashes), lease in zip(some.items(), peeking.leases(server, list(some)), strict=True):
+            try:
+                read = unless_failed(hashes)
+                current = View.parse(keys.name, read.current, None, read.heartbeat_age, read.lag)
+                is_alive = current.age <= published.STALE_AFTER
+                found[keys.name] = Report(current, lease.owner_at(read.now) if is_alive else None)
+            except Unavailable as error:
+                found[keys.name] = Unavailable(str(error))
+    return found
+
+
+def in_detail(server: Server, prefix: str, names: Sequence[str] | None = None) -> dict[str, Report]:
+    """The same with each one's backlog and models. It raises for one that can't be read."""
+    reports = {name: unless_failed(report) for name, report in overview(server, prefix, names).items()}
+    for name, report in reports.items():
+        keys = Keys(prefix, name)
+        fields = report.current.fields
+        report.backlog = peeking.backlog(server, keys, fields.get("stream", keys.events))
+        models = published.model_hashes(server, keys, json.loads(fields.get("models", "[]")))
+        report.models = {model: View.parse(name, hash_) for model, hash_ in models.items()}
+    return reports
+
+
+def report_on(server: Server, keys: Keys) -> Report:
+    found = in_detail(server, keys.prefix, [keys.name])
+    if not found:
+        raise published.unknown(server, keys)
+    return found[keys.name]
+
+
+def read_groups(server: Server, keys: Keys, model: str | None = None) -> dict[str, View]:
+    """The groups of a model, by default the live one, the worst first."""
+    hashes: Mapping[str, dict[str, str]] = published.read(
+        server, keys, published.group_names(server, keys), model
+    ).groups
+    groups = {group: View.parse(keys.name, fields, group) for group, fields in hashes.items()}
+    return dict(sorted(groups.items(), key=lambda item: item[1].gravity))
+
+
+def window_cells(window: View) -> dict[str, str]:
+    """Any window's row in a table, by heading."""
+    size = "-" if window.recent_size is None else number(window.recent_size)
+    if window.main in window.accepted:
+        size = f"accepts {window.accepted[window.main]:.0%}"
+    return {
+        "health": window.health,
+        "threshold": f"{number(window.main_threshold)} ({window.main[0]})",
+        "recent risk": risk_text(window) or "-",
+        "target": f"{plain_alpha(window.risk_target):f}",
+        "size": size,
+    }
+
+
+def group_cells(group: View) -> dict[str, str]:
+    """The last, with no heading, holds the figures of any incident."""
+    incident = figures(group.health, group.health_observed, group.health_usual)
+    return window_cells(group) | {"n": str(group.n), "": incident}
+
+
+def risk_text(window: View) -> str:
+    """The recent risk with its interval or, for want of that, the lifetime risk. Empty if nothing has been judged."""
+    if window.risk is None:
+        return ""
+    if window.recent_risk_low is None or window.recent_risk_high is None:
+        return f"{_share(window.risk)} (lifetime)"
+    return f"{_share(window.risk)} ({_share(window.recent_risk_low)} to {_share(window.recent_risk_high)})"
+
+
+def _share(risk: float) -> str:
+    """Three decimals, unless those would hide a small risk."""
+    return f"{risk:.2g}" if 0 < risk < 0.01 else f"{risk:.3f}"
