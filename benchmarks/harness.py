@@ -1,43 +1,82 @@
 """What the timed benchmarks share."""
 
-import atexit
 import os
-import shutil
 import signal
+import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
-from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 
+import hiredis
 import numpy as np
-from tests.support.release import Release, python
+import redis
 
-from cpstream.store.address import parse_address
-from cpstream.store.connection import Server, request
+from benchmarks.builds import HERE
 from tests.support.servers import RedisServer, default_program
-from tests.support.workers import WorkerProcess
+from tests.support.workers import WorkerProcess, python
 
 STREAM, CURRENT = "cpstream:{m}:events", "cpstream:{m}:current"
-WORKER_ENV = {}
-"""Added to each worker's environment. `--release` sets it, so that they run 0.2."""
+BUILDS = [HERE]
+"""`--against` adds the baseline."""
+
+_MOST_COST = 1.1  # as a multiple of the baseline's
+# A child's peak starts at its parent's size, so a command gets a small parent.
+_WITH_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
-@cache
-def released_env():
-    """The environment in which a worker runs 0.2."""
-    folder = tempfile.mkdtemp()
-    atexit.register(shutil.rmtree, folder)
-    return Release(Path(folder), "0.2").env
+class Rate(str):
+    """The title of a figure of which more is better. Any other figure is a cost."""
+
+
+class Figures:
+    """What `measure` returned in each run, for this checkout and for the baseline, if there is one."""
+
+    def __init__(self, here, there=None):
+        self.here = np.array(here)
+        self.there = None if there is None else np.array(there)
+        self.medians = np.median(self.here, axis=0)
+
+    def against(self, *titles):
+        """With a baseline, a line for each of the first figures, or none where its title is None.
+
+        The line ends with our cost as a multiple of the baseline's, so below 1 is better, also for a rate.
+        """
+        if self.there is None:
+            return
+        for title, here, there in zip(titles, self.here.T, self.there.T, strict=False):
+            if title is not None:
+                cost = np.median(there / here if isinstance(title, Rate) else here / there)
+                both = f"{_rounded(np.median(here))} against the baseline's {_rounded(np.median(there))}"
+                yield f"  {title}: {both}; cost ratio {verdict(cost, _MOST_COST, False)}"
+
+
+def _rounded(figure):
+    return f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"
+
+
+def measured(runs, measure):
+    """`measure` takes a build and returns some figures. The builds take turns, and take turns to go first."""
+    found = [[] for _ in BUILDS]
+    turns = list(zip(BUILDS, found, strict=True))
+    for _ in range(runs):
+        turns.reverse()
+        for build, figures in turns:
+            figures.append(measure(build))
+    return Figures(*found)
 
 
 @contextmanager
-def deployment(calibrators, env=None, **worker_settings):
+def deployment(build, calibrators, **worker_settings):
     """A server with no persistence, and a worker that is ready."""
     with tempfile.TemporaryDirectory() as folder:
         server = RedisServer(default_program(), folder).start()
-        worker = WorkerProcess(folder, server.url, calibrators, env=env or WORKER_ENV, **worker_settings)
+        worker = WorkerProcess(folder, server.url, calibrators, cpstream=build.cpstream, **worker_settings)
         try:
             yield server, worker.ready()
         finally:
@@ -50,6 +89,19 @@ def baseline(name, *arguments):
     return float(python("-m", "benchmarks.baselines", name, *arguments))
 
 
+def in_process(build, name, *arguments):
+    """The figures of a function in `in_process`, with this build's cpstream."""
+    script = Path(__file__).with_name("in_process.py")
+    return list(map(float, subprocess.check_output([*build.python, script, name, *arguments]).split()))
+
+
+def command_cost(build, *arguments):
+    """The seconds that a command takes, with its start-up, and its MiB at the peak."""
+    began = time.perf_counter()
+    peak = int(python("-c", _WITH_PEAK, *build.cpstream, *arguments))
+    return time.perf_counter() - began, peak / 1024
+
+
 def backlog(server, worker, entries, stream=STREAM):
     """Add the entries while the worker is frozen, so that they and its start-up aren't timed. Returns the last ID."""
     worker.process.send_signal(signal.SIGSTOP)
@@ -57,10 +109,16 @@ def backlog(server, worker, entries, stream=STREAM):
 
 
 def add_quickly(server, entries, stream=STREAM):
-    connection, entries, last_id = Server(parse_address(server.url), timeout=60), iter(entries), None
+    """Returns the last ID. A pipeline of redis-py would take longer over this than the worker takes to read them."""
+    connection = redis.Connection(host="127.0.0.1", port=server.port, protocol=2, decode_responses=True)
+    entries = iter(entries)
+    last_id = None
     while part := list(islice(entries, 5000)):
-        requests = [request("XADD", stream, "*", *map(str, chain.from_iterable(entry.items()))) for entry in part]
-        last_id = connection.call_all(requests)[-1].decode()
+        commands = [("XADD", stream, "*", *map(str, chain.from_iterable(entry.items()))) for entry in part]
+        connection.send_packed_command([b"".join(map(hiredis.pack_command, commands))])
+        for _ in part:
+            last_id = connection.read_response()
+    connection.disconnect()
     return last_id
 
 
@@ -97,17 +155,6 @@ def stolen_seconds():
 def medians(runs, measure):
     """Of each figure that `measure` returns. A ratio is taken within a run, before the median."""
     return np.median([measure() for _ in range(runs)], axis=0)
-
-
-def side_by_side(runs, measure):
-    """The medians of 0.2's figures, of today's, and of today's over 0.2's. `measure` takes a worker's environment."""
-
-    def both():
-        released = np.array(measure(released_env()))
-        today = np.array(measure(WORKER_ENV))
-        return released, today, today / released
-
-    return medians(runs, both)
 
 
 def verdict(figure, target, at_least=True):

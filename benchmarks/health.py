@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks.harness import CURRENT, STREAM, WORKER_ENV, add_quickly, deployment, side_by_side, verdict
+from benchmarks.harness import CURRENT, STREAM, add_quickly, deployment, measured, verdict
 from cpstream import Calibrator
 from cpstream.events.decoded import Origin
 from tests.methods.simulation import real_streams
@@ -102,10 +102,9 @@ def _daily_cycle(per_minute=100):
 def _commit_bytes(commits=500):
     """What a worker sends Redis for a single event. Under `period = "0s"`, periods close as often as they can."""
 
-    def measure(period, env):
+    def measure(period, build):
         random = np.random.default_rng(0)
-        settings = {"period": period} if env is WORKER_ENV else {}
-        with deployment({"m": settings}, env) as (server, _):
+        with deployment(build, {"m": {"period": period}}) as (server, _):
             last_id = add_quickly(server, ({"loss": loss} for loss in random.random(20_000).tolist()))
             until(lambda: server.client.hget(CURRENT, "last_id") == last_id)
             before = server.client.info("stats")["total_net_input_bytes"]
@@ -115,9 +114,9 @@ def _commit_bytes(commits=500):
             return [(server.client.info("stats")["total_net_input_bytes"] - before) / commits]
 
     for period in ("2s", "0s"):
-        [released], [today], _ = side_by_side(1, partial(measure, period))
-        more = verdict(today - released, 1000, False)
-        yield f"bytes a commit, with period = {period}: {today:,.0f}; 0.2: {released:,.0f}; more by {more}"
+        found = measured(1, partial(measure, period))
+        yield f"bytes a commit, with period = {period}: {found.medians[0]:,.0f}"
+        yield from found.against("bytes")
 
 
 def health(runs, *rows):

@@ -3,10 +3,18 @@
 import os
 import signal
 import time
+from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import WORKER_ENV, cpu_seconds, deployment, seconds, side_by_side, stolen_seconds, verdict
+from benchmarks.harness import (
+    cpu_seconds,
+    deployment,
+    measured,
+    seconds,
+    stolen_seconds,
+    verdict,
+)
 from tests.support.servers import until
 from tests.support.workers import Feed, WorkerProcess
 
@@ -18,26 +26,24 @@ _INTERVAL = 0.1
 
 
 def latency(runs):
-    """Events come at random, to random calibrators with full windows. Each run has a 0.2 worker, and then today's."""
-    notes = []
+    """Events come at random, to random calibrators with full windows."""
 
-    def measure(env):
-        with deployment({name: {} for name in _NAMES}, env) as (server, worker):
+    def measure(build):
+        with deployment(build, {name: {} for name in _NAMES}) as (server, worker):
             _fill(server)
             _, idle, _ = _with_load(worker, lambda: time.sleep(_IDLE_SECONDS))
             delays, busy, stolen = _with_load(worker, lambda: _delays(server, np.random.default_rng(0)))
         median, p99 = np.quantile(delays, (0.5, 0.99))
-        notes.append(f"{p99 * 1e3:.0f} ms {stolen:.0%}")
-        return median, p99, idle, busy
+        return median * 1e3, p99 * 1e3, busy * 100, idle * 100, stolen
 
-    released, today, ratios = side_by_side(runs, measure)
-    for name, figures, own_notes in (("0.2", released, notes[::2]), ("today", today, notes[1::2])):
-        median, p99, idle, busy = figures
-        yield f"{name}: median {median * 1e3:.0f} ms, p99 {p99 * 1e3:.0f} ms; {busy:.0%} of a core, and {idle:.1%} idle"
-        yield f"  each run's p99, and CPU stolen by the host: {', '.join(own_notes)}"
-    _, p99, idle, _ = today
-    yield f"p99 in intervals {verdict(p99 / _INTERVAL, 1, False)}"
-    yield f"CPU over 0.2's {verdict(ratios[-1], 0.5, False)}; % of a core when idle {verdict(idle * 100, 3, False)}"
+    found = measured(runs, measure)
+    median, p99, busy, idle, _ = found.medians
+    notes = [f"{own_p99:.0f} ms {stolen:.0%}" for _, own_p99, *_, stolen in found.here]
+    yield f"median {median:.0f} ms, p99 {p99:.0f} ms; {busy:.0f}% of a core"
+    yield f"  each run's p99, and CPU stolen by the host: {', '.join(notes)}"
+    yield f"p99 in intervals {verdict(p99 / 1e3 / _INTERVAL, 1, False)}"
+    yield f"% of a core when idle {verdict(idle, 3, False)}"
+    yield from found.against("median ms", "p99 ms", "% of a core", "% of a core when idle")
 
 
 def _fill(server):
@@ -89,14 +95,16 @@ def _ordered(id_):
 def takeover(runs):
     """With the default lease of 5 s, from the signal until a standby has published a new event."""
 
-    def measure(how):
-        with deployment({"m": {}}) as (server, owner):
-            standby = WorkerProcess(server.directory, server.url, {"m": {}}, env=WORKER_ENV).ready()
+    def measure(how, build):
+        with deployment(build, {"m": {}}) as (server, owner):
+            standby = WorkerProcess(server.directory, server.url, {"m": {}}, cpstream=build.cpstream).ready()
             try:
-                feed = Feed(server.client).send([{"loss": 0.5}] * 1000)
-                return seconds(lambda: (owner.stop(how), feed.send([{"loss": 0.5}]).caught_up()))
+                feed = Feed(server.client).send([{"loss": 0.5}] * 1000, read=False)
+                return [seconds(lambda: (owner.stop(how), feed.send([{"loss": 0.5}], read=False).caught_up()))]
             finally:
                 standby.stop(signal.SIGKILL)
 
     for how, target in ((signal.SIGKILL, 7), (signal.SIGTERM, 2)):
-        yield f"seconds after {how.name}, the slowest: {verdict(max(measure(how) for _ in range(runs)), target, False)}"
+        found = measured(runs, partial(measure, how))
+        yield f"seconds after {how.name}, the slowest: {verdict(found.here.max(), target, False)}"
+        yield from found.against("median s")

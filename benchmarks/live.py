@@ -1,4 +1,4 @@
-"""A worker's CPU time on traffic that comes a little at a time or has many groups, beside a 0.2 worker's."""
+"""A worker's CPU time on traffic that comes a little at a time or has many groups."""
 
 import json
 import signal
@@ -14,7 +14,7 @@ from benchmarks.harness import (
     backlog,
     cpu_seconds,
     deployment,
-    side_by_side,
+    measured,
     verdict,
 )
 from benchmarks.shapes import classified, losses
@@ -36,7 +36,7 @@ def settle(server, last_id):
 
 
 def paced(server, worker, bursts):
-    """Send lists of entries at even intervals. Returns CPU seconds an entry, and the share of a core while sending."""
+    """Send lists of entries at even intervals. Returns µs of CPU an entry, and the share of a core while sending."""
     cpu_before = cpu_seconds(worker.process)
     began = time.perf_counter()
     for sent, burst in enumerate(bursts, start=1):
@@ -48,7 +48,7 @@ def paced(server, worker, bursts):
     share = (cpu_seconds(worker.process) - cpu_before) / (time.perf_counter() - began)
     settle(server, last_id)
     assert server.client.hget(CURRENT, "rejected") == "0"
-    return (cpu_seconds(worker.process) - cpu_before) / sum(map(len, bursts)), share
+    return (cpu_seconds(worker.process) - cpu_before) / sum(map(len, bursts)) * 1e6, share
 
 
 def shadowed(random):
@@ -61,9 +61,9 @@ def shadowed(random):
             yield {"id": request - 100, "y_true": random.random()}
 
 
-def _traffic(env):
+def _traffic(build):
     entries = shadowed(np.random.default_rng(0))
-    with deployment({"m": SHADOWED}, env) as (server, worker):
+    with deployment(build, {"m": SHADOWED}) as (server, worker):
         settle(server, add_quickly(server, islice(entries, 6000)))
         return paced(server, worker, [list(islice(entries, 45)) for _ in range(5 * _PACED_SECONDS)])
 
@@ -75,23 +75,23 @@ def _events_in_groups(server):
     return sum(map(int, pipeline.execute()))
 
 
-def _groups(env):
+def _groups(build):
     random = np.random.default_rng(0)
     entries = [entry | {"group": f"g{random.integers(5000)}"} for entry in losses(random, _BACKLOG)]
-    with deployment({"m": {"max_groups": 5000}}, env, lease="1h") as (server, worker):
+    with deployment(build, {"m": {"max_groups": 5000}}, lease="1h") as (server, worker):
         last_id = backlog(server, worker, entries)
         cpu_before = cpu_seconds(worker.process)
         worker.process.send_signal(signal.SIGCONT)
         settle(server, last_id)
         until(lambda: _events_in_groups(server) == len(entries), 300, pause=0.5)
-        return [(cpu_seconds(worker.process) - cpu_before) / len(entries)]
+        return [(cpu_seconds(worker.process) - cpu_before) / len(entries) * 1e6]
 
 
-def _classes(env):
+def _classes(build):
     """Each class starts with 30 scores, which is enough for every threshold."""
     random = np.random.default_rng(0)
     earlier = [{"score": random.random(1000).tolist(), "y_true": list(range(1000))} for _ in range(30)]
-    with deployment({"m": {"kind": "score", "group_by": "y_true"}}, env) as (server, worker):
+    with deployment(build, {"m": {"kind": "score", "group_by": "y_true"}}) as (server, worker):
         settle(server, add_quickly(server, ({"batch": json.dumps(batch)} for batch in earlier)))
         assert server.client.hget(CURRENT, "groups") == "1000"
         return paced(server, worker, [[entry] for entry in classified(random, 20 * _PACED_SECONDS, 1000)])
@@ -102,23 +102,26 @@ def _load(share):
 
 
 def traffic(runs):
-    released, today, ratios = side_by_side(runs, _traffic)
+    found = measured(runs, _traffic)
+    cpu, share = found.medians
     yield "37 groups, two models, late labels, split and auto; 45 entries at a time, five times a second"
-    yield f"  {today[0] * 1e6:.0f} µs an entry, {_load(today[1])}; 0.2: {released[0] * 1e6:.0f}, {_load(released[1])}"
-    yield f"  ratio {verdict(ratios[0], 0.333, False)}"
+    yield f"  {cpu:.0f} µs an entry, {_load(share)}"
+    yield from found.against("µs of CPU an entry")
 
 
 def groups(runs):
-    released, today, ratios = side_by_side(runs, _groups)
-    yield "a backlog with 5,000 groups, until every hash is written"
-    yield f"  {today[0] * 1e6:.1f} µs an entry; 0.2: {released[0] * 1e6:.1f}; ratio {verdict(ratios[0], 0.333, False)}"
+    found = measured(runs, _groups)
+    [cpu] = found.medians
+    yield f"a backlog with 5,000 groups, until every hash is written: {cpu:.1f} µs an entry"
+    yield from found.against("µs of CPU an entry")
 
 
 def classes(runs):
-    released, today, _ = side_by_side(runs, _classes)
+    found = measured(runs, _classes)
+    cpu, share = found.medians
     yield "1,000 classes with a window each, at 20 events a second"
-    yield f"  ms an event {verdict(today[0] * 1e3, 5, False)}, {_load(today[1])}"
-    yield f"  0.2: {released[0] * 1e3:.3g}, {_load(released[1])}"
+    yield f"  ms an event {verdict(cpu / 1000, 5, False)}, {_load(share)}"
+    yield from found.against("µs of CPU an event")
 
 
 ROWS = {"traffic": traffic, "groups": groups, "classes": classes}

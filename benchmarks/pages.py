@@ -1,24 +1,25 @@
 """How long `serve` takes to make the index of 5,000 calibrators, and the page of one with a full timeline."""
 
-import tempfile
 import time
 from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import baseline, medians, seconds
-from tests.support.servers import RedisServer, default_program
+from benchmarks.harness import CURRENT, STREAM, baseline, deployment, measured, seconds
+from tests.support.servers import until
 from tests.support.serving import ServeProcess
-from tests.support.storing import send
 
 _CALIBRATORS = 5000
 _PERIODS = 10_000
+_SETTINGS = {"kind": "loss", "budget": 0.6, "period": "0s"}
 
 
-def _fill(server):
+def _fill(server, worker):
     """One real calibrator, whose hash and whose periods are then copied."""
-    losses = np.random.default_rng(0).random(5000)
-    send(server, "m", [{"loss": float(loss)} for loss in losses], kind="loss", budget=0.6)
+    for loss in np.random.default_rng(0).random(5000).tolist():
+        last_id = server.client.xadd(STREAM, {"loss": loss})
+    until(lambda: server.client.hget(CURRENT, "last_id") == last_id)
+    worker.stop()
     timeline = [fields for _, fields in server.client.xrange("cpstream:{m}:timeline")]
     pipeline = server.client.pipeline(transaction=False)
     for period in range(len(timeline), _PERIODS):
@@ -30,32 +31,31 @@ def _fill(server):
     pipeline.execute()
 
 
-def pages(runs):
-    with tempfile.TemporaryDirectory() as folder:
-        server = RedisServer(default_program(), folder).start()
-        serve = ServeProcess(folder, server.url)
+def _measure(build):
+    def fetch(path):
+        assert serve.get(path).status == 200
 
-        def fetch(path):
-            assert serve.get(path).status == 200
+    def afresh(path):
+        time.sleep(1.1)  # until the last copy is no longer shared
+        return seconds(partial(fetch, path))
 
-        def afresh(path):
-            time.sleep(1.1)  # until the last copy is no longer shared
-            return seconds(partial(fetch, path))
-
-        def index():
-            ours = afresh("/")
-            bare = baseline("every_hash", server.port)
-            return ours, bare, ours / bare
-
+    with deployment(build, {"m": _SETTINGS}) as (server, worker):
+        _fill(server, worker)
+        serve = ServeProcess(server.directory, server.url, cpstream=build.cpstream)
         try:
-            _fill(server)
             serve.listening()
-            ours, bare, ratio = medians(runs, index)
-            yield f"the index of {_CALIBRATORS:,}: {ours:.2f} s; only reading their hashes: {bare:.2f} s; {ratio:.1f} ×"
+            index = afresh("/")
+            bare = baseline("every_hash", server.port)
             fetch("/calibrators/m")  # which loads Matplotlib
-            for periods in (1000, _PERIODS):
-                took = medians(runs, partial(afresh, f"/calibrators/m?periods={periods}"))
-                yield f"a calibrator's page with {periods:,} periods: {took:.2f} s"
+            short, long = (afresh(f"/calibrators/m?periods={periods}") for periods in (1000, _PERIODS))
         finally:
             serve.stop()
-            server.stop()
+    return index, short, long, bare, index / bare
+
+
+def pages(runs):
+    found = measured(runs, _measure)
+    index, short, long, bare, ratio = found.medians
+    yield f"the index of {_CALIBRATORS:,}: {index:.2f} s; only reading their hashes: {bare:.2f} s; {ratio:.1f} ×"
+    yield f"a calibrator's page with 1,000 periods: {short:.2f} s; with {_PERIODS:,}: {long:.2f} s"
+    yield from found.against("s for the index", "s for 1,000 periods", f"s for {_PERIODS:,}")

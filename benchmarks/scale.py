@@ -2,10 +2,11 @@
 
 import signal
 import time
+from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import STREAM, backlog, deployment
+from benchmarks.harness import STREAM, backlog, deployment, measured
 from benchmarks.shapes import classified, losses
 from tests.support.servers import until
 
@@ -40,9 +41,10 @@ def _calibrators(random, size):
 _USUAL = {_window: 10_000, _groups: 1000, _classes: 10, _pending: 100_000, _calibrators: 200}
 
 
-def _measure(calibrators, streams):
+def _measure(case, size, build):
     """Microseconds an entry, and the MiB of the worker at its peak and of Redis without the streams."""
-    with deployment(calibrators, lease="1h") as (server, worker):
+    calibrators, streams = case(np.random.default_rng(0), size)
+    with deployment(build, calibrators, lease="1h") as (server, worker):
         last_ids = {
             stream.replace("events", "current"): backlog(server, worker, streams[stream], stream) for stream in streams
         }
@@ -60,6 +62,8 @@ def scale(runs):
     """One run each."""
     for case, usual in _USUAL.items():
         for size in (usual, 10 * usual):
-            took, in_worker, in_redis = _measure(*case(np.random.default_rng(0), size))
+            found = measured(1, partial(_measure, case, size))
+            took, in_worker, in_redis = found.medians
             memory = f"worker {in_worker:.0f} MiB, Redis {in_redis:.0f} MiB"
             yield f"{case.__name__[1:]} {size:,}: {took:.1f} µs an entry; {memory}"
+            yield from found.against("µs an entry", "MiB in the worker", "MiB in Redis")

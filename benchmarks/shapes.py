@@ -3,11 +3,22 @@
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import STREAM, backlog, baseline, deployment, drain_seconds, medians, verdict
+from benchmarks.harness import (
+    STREAM,
+    Rate,
+    backlog,
+    baseline,
+    cpu_seconds,
+    deployment,
+    drain_seconds,
+    measured,
+    verdict,
+)
 
 ENTRIES = 300_000
 _PACKED_ROWS = 1000
@@ -70,7 +81,7 @@ def _packed(random, count):
 
 
 _SCORE = {"kind": "score"}
-SHAPES = {
+ROWS = {
     "loss": Shape("loss", 0.6, {}, losses),
     "regression": Shape("y_true, y_pred and model", 0.4, {}, _regression),
     "bad": Shape("loss, with one bad entry in 500", 0.4, {}, _some_bad),
@@ -87,17 +98,21 @@ SHAPES = {
 
 
 def shapes(runs, *names):
-    def measure(name):
+    def measure(name, build):
         random, events = np.random.default_rng(0), ENTRIES * (3 if name in ("loss", "packed") else 1)
-        with deployment({"m": SHAPES[name].settings | {"window": 10_000}}, lease="1h") as (server, worker):
-            last_id = backlog(server, worker, SHAPES[name].entries(random, events))
+        with deployment(build, {"m": ROWS[name].settings | {"window": 10_000}}, lease="1h") as (server, worker):
+            last_id = backlog(server, worker, ROWS[name].entries(random, events))
             if name == "packed":
                 backlog(server, worker, losses(random, events), "plain")
             bare = baseline("xread", server.port, "plain" if name == "packed" else STREAM)
+            cpu_before = cpu_seconds(worker.process)
             ours = events / drain_seconds(server, worker, last_id)
-        return ours, bare, ours / bare
+            cpu = (cpu_seconds(worker.process) - cpu_before) / events
+        return ours, cpu * 1e6, bare, ours / bare
 
-    for name in names or SHAPES:
-        ours, bare, ratio = medians(runs, lambda name=name: measure(name))
-        title, target, *_ = SHAPES[name]
+    for name in names or ROWS:
+        found = measured(runs, partial(measure, name))
+        ours, _, bare, ratio = found.medians
+        title, target, *_ = ROWS[name]
         yield f"{title}: {ours:,.0f} a second; bare XREAD {bare:,.0f}; {verdict(ratio, target)}"
+        yield from found.against(Rate("events/s"), "µs of CPU an event")

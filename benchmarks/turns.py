@@ -14,11 +14,12 @@ import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from tests.support.release import Release, ReleaseAbsent
 
-from benchmarks.harness import verdict
+from benchmarks.builds import HERE
+from benchmarks.harness import BUILDS, Figures, verdict
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer, default_program, until
 from tests.support.workers import WorkerProcess, toml
@@ -29,16 +30,42 @@ _PATIENCE = 600
 _MOST_MIB = 512
 
 
+class _Watched(NamedTuple):
+    """The figures for one piece of work."""
+
+    name: str
+    longest_script: float
+    hold_up: float
+    took: float
+    peak: float | None = None
+
+    def __str__(self):
+        line = (
+            f"{self.name}: longest script, ms {verdict(self.longest_script, 100, False)}; "
+            f"longest hold-up, s {verdict(self.hold_up, 1, False)}; over in {self.took:.0f} s"
+        )
+        return line if self.peak is None else f"{line}; peak, MiB {verdict(self.peak, _MOST_MIB, False)}"
+
+    def against(self, other):
+        """The worst turn is a matter of chance, so only the whole time and the memory are compared."""
+        figures = Figures([[self.took, self.peak or 0]], [[other.took, other.peak or 0]])
+        return figures.against("s", "MiB" if self.peak else None)
+
+
 class _Bench:
     """A server with no persistence, and a worker that runs `m` and `light`."""
 
-    def __init__(self, folder):
+    def __init__(self, build, folder):
+        self.build = build
         self.folder, self.server, self.worker = folder, RedisServer(default_program(), folder).start(), None
         self.client, self.random, self.last_id = self.server.client, np.random.default_rng(0), "0-0"
         self.client.config_set("slowlog-log-slower-than", 1000, "slowlog-max-len", 100_000)
 
-    def start(self, settings, url=None, env=None):
-        self.worker = WorkerProcess(self.folder, url or self.server.url, {"m": settings, "light": {}}, env=env)
+    def start(self, settings, url=None, build=None):
+        cpstream = (build or self.build).cpstream
+        self.worker = WorkerProcess(
+            self.folder, url or self.server.url, {"m": settings, "light": {}}, cpstream=cpstream
+        )
         until(lambda: self.client.exists("cpstream:{light}:current"), explain=self.worker.log)
 
     def reload(self, settings):
@@ -81,7 +108,7 @@ class _Bench:
         return np.array([self.worker.memory("VmRSS"), self.client.info("memory")["used_memory"]])
 
     def watch(self, name, action):
-        """The line of figures for what `action` sets off."""
+        """The figures for what `action` sets off."""
         waits, done, began = [], threading.Event(), time.perf_counter()
         self.client.slowlog_reset()
         probe = threading.Thread(target=self._probe, args=(waits, done))
@@ -94,14 +121,11 @@ class _Bench:
             probe.join()
         longest = max((entry["duration"] for entry in self.client.slowlog_get(100_000)), default=1000) / 1000
         assert "the lease was lost" not in self.worker.log(), self.worker.log()
-        return (
-            f"{name}: longest script, ms {verdict(longest, 100, False)}; "
-            f"longest hold-up, s {verdict(max(waits), 1, False)}; over in {time.perf_counter() - began:.0f} s"
-        )
+        return _Watched(name, longest, max(waits), time.perf_counter() - began)
 
     def watch_memory(self, name, action):
         """`watch`, with the most that the worker has ever held."""
-        return f"{self.watch(name, action)}; peak, MiB {verdict(self.worker.memory() / _MIB, _MOST_MIB, False)}"
+        return self.watch(name, action)._replace(peak=self.worker.memory() / _MIB)
 
     def _probe(self, waits, done):
         while not waits or not done.wait(0.02):
@@ -111,9 +135,9 @@ class _Bench:
 
 
 @contextmanager
-def _bench(settings=None):
+def _bench(build, settings=None):
     with tempfile.TemporaryDirectory() as folder:
-        bench = _Bench(Path(folder))
+        bench = _Bench(build, Path(folder))
         try:
             if settings is not None:
                 bench.start(settings)
@@ -123,18 +147,18 @@ def _bench(settings=None):
             bench.close()
 
 
-def alphas(scale):
+def alphas(build, scale):
     def warm_up():
         for _ in range(round(100 * scale)):
             bench.add({"score": bench.random.random()})
             time.sleep(0.01)
         bench.add_scores(round(1000 * scale))
 
-    with _bench({"kind": "score", "alphas": [step / 200 for step in range(1, 101)]}) as bench:
+    with _bench(build, {"kind": "score", "alphas": [step / 200 for step in range(1, 101)]}) as bench:
         yield bench.watch("100 alphas warming up", warm_up)
 
 
-def expiry(scale):
+def expiry(build, scale):
     """The limits are the defaults, which a million such predictions just fit."""
     count = round(1_000_000 * scale)
 
@@ -143,7 +167,7 @@ def expiry(scale):
             ids = [f"request-{number:012}" for number in range(start, min(start + 1000, count))]
             bench.add({"batch": json.dumps({"id": ids, "y_pred": bench.random.random(len(ids)).round(4).tolist()})})
 
-    with _bench({"kind": "score", "label_timeout": "1h", "retain": 0}) as bench:
+    with _bench(build, {"kind": "score", "label_timeout": "1h", "retain": 0}) as bench:
         before = bench.memory()
         yield bench.watch(f"{count:,} predictions arriving", predict)
         assert bench.client.hget(_BASE + "current", "pending") == str(count)
@@ -155,14 +179,14 @@ def expiry(scale):
         assert bench.client.hget(_BASE + "current", "expired") == str(count)
 
 
-def stray(scale):
+def stray(build, scale):
     size = round(2_000_000 * scale)
 
     def harm(*command):
         bench.client.execute_command(*command)
         bench.add({"score": 0.5})
 
-    with _bench({"kind": "score", "window": size, "retain": 0}) as bench:
+    with _bench(build, {"kind": "score", "window": size, "retain": 0}) as bench:
         yield bench.watch(f"filling a window of {size:,}", lambda: bench.add_scores(size))
         before = bench.traffic()
         harm("HSET", _BASE + "current", "stray", 1)
@@ -172,27 +196,27 @@ def stray(scale):
         yield bench.watch("its pages deleted, and written again", lambda: harm("UNLINK", _BASE + "window"))
 
 
-def p_values(scale):
+def p_values(build, scale):
     settings = {"kind": "score", "window": (size := round(1_000_000 * scale)), "retain": 0}
 
     def turn_on():
         bench.reload(settings | {"p_values": True})
         bench.wait(lambda: bench.client.zcard(_BASE + "scores") == size)
 
-    with _bench(settings) as bench:
+    with _bench(build, settings) as bench:
         bench.add_scores(size)
         bench.settle()
         yield bench.watch(f"p_values turned on at a window of {size:,}", turn_on)
 
 
-def groups(scale):
+def groups(build, scale):
     count = round(20_000 * scale)
 
     def fill():
         for model in ("a", "b"):
             bench.add_scores(2 * count, count, model=model)
 
-    with _bench({"kind": "score", "window": 100, "max_groups": count, "max_models": 2}) as bench:
+    with _bench(build, {"kind": "score", "window": 100, "max_groups": count, "max_models": 2}) as bench:
         yield bench.watch(f"two models gaining {count:,} groups each", fill)
         yield bench.watch("a promotion", lambda: bench.add({"cp_promote": "b"}))
         assert bench.client.hget(f"{_BASE}current:{count - 1}", "model") == "b"
@@ -200,9 +224,9 @@ def groups(scale):
         assert bench.client.hget(f"{_BASE}current:{count - 1}", "n") == "0"
 
 
-def lag(scale):
+def lag(build, scale):
     events = round(10_000 * scale)
-    with _bench({"kind": "score", "label_lag": events, "methods": ["split", "hpd", "aci"]}) as bench:
+    with _bench(build, {"kind": "score", "label_lag": events, "methods": ["split", "hpd", "aci"]}) as bench:
         yield bench.watch(f"label_lag = {events:,}", lambda: bench.add_scores(3 * events))
         before = bench.traffic()
         bench.add({"score": 0.5})
@@ -210,7 +234,7 @@ def lag(scale):
         yield f"  one event: {(bench.traffic() - before) / 1000:.0f} KB sent to Redis"
 
 
-def ageing(scale):
+def ageing(build, scale):
     count, waits = round(20_000 * scale), []
 
     def trickle():
@@ -220,7 +244,7 @@ def ageing(scale):
             until(lambda: bench.client.hget(_BASE + "current", "last_id") == bench.last_id, pause=0.001)
             waits.append(time.perf_counter() - began)
 
-    with _bench({"kind": "score", "window": 100, "max_groups": count, "max_age": "1h"}) as bench:
+    with _bench(build, {"kind": "score", "window": 100, "max_groups": count, "max_age": "1h"}) as bench:
         bench.add_scores(count, count)
         bench.settle()
         yield bench.watch(f"single events under max_age, with {count:,} groups", trickle)
@@ -230,7 +254,8 @@ def ageing(scale):
         assert bench.client.keys(_BASE + "current:*") == []
 
 
-def migration(scale):
+def takeover(build, scale):
+    """The state is stored by the baseline, if there is one. So where that has an older format, it is migrated."""
     size, count, halves = round(500_000 * scale), round(5000 * scale), round(100_000 * scale)
     settings = {"kind": "score", "window": size, "max_groups": count, "label_timeout": "1h", "retain": 0}
     fill = """
@@ -240,30 +265,25 @@ def migration(scale):
         end
     """
 
-    def upgrade():
+    def take_over():
         bench.client.delete(_BASE + "lease")
-        bench.wait(lambda: bench.client.hget(_BASE + "state", "format") == "2")
+        bench.wait(lambda: f":{bench.worker.process.pid}:" in bench.client.hget(_BASE + "current", "owner"))
 
-    with _bench() as bench:
-        try:
-            release = Release(bench.folder / "release", "0.1")
-        except ReleaseAbsent as why:
-            yield f"the migration is skipped: {why}"
-            return
+    with _bench(build) as bench:
         for start in range(0, size, 1000):
             bench.client.eval(fill, 1, _BASE + "events", start, count / size, halves)
         bench.add({"score": 0.5})
-        bench.start(settings, env=release.env)
+        bench.start(settings, build=BUILDS[-1])
         bench.settle()
         bench.worker.stop()
         bench.client.hset(_BASE + "lease", mapping={"owner": "bench", "expires": 1e12})  # until `light` is running
         bench.start(settings)
         bench.worker.ready()
-        yield bench.watch(f"migrating {size:,} scores, {count:,} groups and {halves:,} predictions", upgrade)
+        yield bench.watch(f"taking over {size:,} scores, {count:,} groups and {halves:,} predictions", take_over)
         assert bench.client.hmget(_BASE + "current", "n", "pending") == [str(size), str(halves)]
 
 
-def curves(scale):
+def curves(build, scale):
     """A step's cost is the growth from a quarter full to full, since the buffers for one batch don't grow."""
     size, steps = round(2000 * scale), 4000
 
@@ -271,7 +291,7 @@ def curves(scale):
         for _ in range(count):
             bench.add({"steps": json.dumps(bench.random.random(steps).round(6).tolist())})
 
-    with _bench({"kind": "curve", "window": size, "retain": 0}) as bench:
+    with _bench(build, {"kind": "curve", "window": size, "retain": 0}) as bench:
         empty = bench.memory()
         fill(size // 4)
         bench.settle()
@@ -282,7 +302,7 @@ def curves(scale):
         yield f"  bytes a step: {worker:.0f} in the worker and {server:.0f} in Redis; the peak in all is {peak:.0f}"
 
 
-def cuts(scale):
+def cuts(build, scale):
     size = round(300_000 * scale)
 
     def cut(times):
@@ -294,7 +314,7 @@ def cuts(scale):
             bench.wait(lambda: bench.client.hget(_BASE + "current", "last_id") == bench.last_id)
         return bench.worker.memory("VmRSS")
 
-    with _bench() as bench:
+    with _bench(build) as bench:
         proxy = Proxy(bench.server.port)
         try:
             bench.start({"kind": "score", "window": size, "retain": 0}, proxy.url)
@@ -306,7 +326,7 @@ def cuts(scale):
             proxy.close()
 
 
-def classes(scale):
+def classes(build, scale):
     """One small `probs` object stands for every class, in every row."""
     rows = round(10_000 * scale)
     settings = {"kind": "score", "classes": [str(number) for number in range(10_000)]}
@@ -316,15 +336,15 @@ def classes(scale):
         for _ in range(2):
             bench.add({"batch": json.dumps(shared | columns)})
 
-    with _bench(settings) as bench:
+    with _bench(build, settings) as bench:
         name = f"2 batches of {rows:,} labels, at 10,000 classes"
         yield bench.watch_memory(name, lambda: send(y_true=[row % 2 for row in range(rows)]))
         assert bench.client.hget(_BASE + "current", "events") == str(2 * rows)
-    with _bench(settings | {"label_timeout": "1h"}) as bench:
+    with _bench(build, settings | {"label_timeout": "1h"}) as bench:
         yield bench.watch_memory("the same as predictions that wait", lambda: send(id=list(range(rows))))
 
 
-def product(scale):
+def product(build, scale):
     """Each class has its own thresholds, in each model, so a row is judged at classes × thresholds of them."""
     rows = round(1000 * scale)
     settings = {
@@ -340,27 +360,27 @@ def product(scale):
     def send(**columns):
         bench.add({"batch": json.dumps(shared | columns)})
 
-    with _bench(settings) as bench:
+    with _bench(build, settings) as bench:
         name = f"{rows:,} rows at 100 classes, 300 thresholds and 4 models"
         yield bench.watch_memory(name, lambda: send(y_true=[row % 100 for row in range(rows)]))
-    with _bench(settings) as bench:
+    with _bench(build, settings) as bench:
         yield bench.watch_memory("the same as predictions that wait", lambda: send(id=list(range(rows))))
 
 
-def resets(scale):
+def resets(build, scale):
     count = round(10_000 * scale)
-    with _bench({"kind": "score"}) as bench:
+    with _bench(build, {"kind": "score"}) as bench:
         bench.add_scores(20_000, 1000)
         bench.settle()
         name = f"a batch of {count:,} resets, at 1,000 groups"
         yield bench.watch_memory(name, lambda: bench.add({"batch": json.dumps({"reset": [1] * count})}))
         bench.wait(lambda: bench.client.hget(f"{_BASE}current:999", "n") == "0")
-    with _bench({"kind": "score", "alphas": [step / 200 for step in range(1, 101)]}) as bench:
+    with _bench(build, {"kind": "score", "alphas": [step / 200 for step in range(1, 101)]}) as bench:
         name = "the same at 300 thresholds and no groups"
         yield bench.watch_memory(name, lambda: bench.add({"batch": json.dumps({"reset": [1] * count})}))
 
 
-def long_curves(scale):
+def long_curves(build, scale):
     """Each entry is 22 KB, and its one `steps` is shared by as many rows as the limit on a batch allows."""
     entries = round(4 * scale)
     steps = json.dumps([step % 10 for step in range(10_000)], separators=(",", ":"))
@@ -369,38 +389,42 @@ def long_curves(scale):
         for _ in range(entries):
             bench.add({"steps": steps, "batch": json.dumps({"served": [5] * 800})})
 
-    with _bench({"kind": "curve", "window": 200}) as bench:
+    with _bench(build, {"kind": "curve", "window": 200}) as bench:
         yield bench.watch_memory(f"{entries} batches of 800 curves of 10,000 steps, in a window of 200", send)
         assert bench.client.hget(_BASE + "current", "events") == str(800 * entries)
 
 
-def rejections(scale):
+def rejections(build, scale):
     entries = round(20 * scale)
 
     def send():
         for _ in range(entries):
             bench.add({"group": "g" * 1600, "batch": json.dumps({"score": ["x"] * 10_000})})
 
-    with _bench({"kind": "score"}) as bench:
+    with _bench(build, {"kind": "score"}) as bench:
         yield bench.watch_memory(f"{entries} batches of 10,000 rejected events", send)
         assert bench.client.hget(_BASE + "current", "rejected") == str(10_000 * entries)
 
 
-CASES = [
-    *(alphas, expiry, stray, p_values, groups, lag, ageing, migration, curves, cuts),
+_CASES = [
+    *(alphas, expiry, stray, p_values, groups, lag, ageing, takeover, curves, cuts),
     *(classes, product, resets, long_curves, rejections),
 ]
+ROWS = {case.__name__: case for case in _CASES}
 
 
-def turns(runs=1, scale=1.0, names=()):
+def turns(runs, *names, scale=1.0):
     """Each case runs once, whatever `runs` is, since its figures are the worst of many turns."""
-    for case in CASES:
-        if not names or case.__name__ in names:
-            yield from case(scale)
+    for name in names or ROWS:
+        baselines = [list(ROWS[name](build, scale)) for build in BUILDS[1:]]
+        for line, *others in zip(ROWS[name](HERE, scale), *baselines, strict=True):
+            yield str(line)
+            for other in others:
+                yield from line.against(other) if isinstance(line, _Watched) else [f"  the baseline: {other.strip()}"]
 
 
 def main(scale=1.0, *names):
-    for line in turns(scale=float(scale), names=names):
+    for line in turns(1, *names, scale=float(scale)):
         print(line, flush=True)
 
 

@@ -27,11 +27,11 @@ class Reply(NamedTuple):
 
 
 class ServeProcess:
-    def __init__(self, directory, redis_url, *arguments, env=None):
+    def __init__(self, directory, redis_url, *arguments, env=None, cpstream=CPSTREAM):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._log = Path(directory, f"{self.port}.log")
-        command = [*CPSTREAM, "serve", "--listen", f"127.0.0.1:{self.port}", "--redis-url", redis_url, *arguments]
+        command = [*cpstream, "serve", "--listen", f"127.0.0.1:{self.port}", "--redis-url", redis_url, *arguments]
         with open(self._log, "ab") as log:
             self.process = subprocess.Popen(
                 list(map(str, command)), stdout=log, stderr=log, env=os.environ | (env or {})

@@ -49,11 +49,11 @@ def python(*arguments, env=None, input=None):
 
 
 class WorkerProcess:
-    def __init__(self, directory, url, calibrators, *arguments, env=None, **worker):
+    def __init__(self, directory, url, calibrators, *arguments, env=None, cpstream=CPSTREAM, **worker):
         self.port = free_port()
         self.config, self._log = Path(directory, f"{self.port}.toml"), Path(directory, f"{self.port}.log")
         self.config.write_text(toml(calibrators, **worker))
-        self._command = [*CPSTREAM, "run", "--config", self.config, "--listen", f"127.0.0.1:{self.port}", *arguments]
+        self._command = [*cpstream, "run", "--config", self.config, "--listen", f"127.0.0.1:{self.port}", *arguments]
         self._command += ["--redis-url", url] if url else []
         self._env = os.environ | (env or {})
         self.start()
