@@ -61,9 +61,7 @@ def _parse(choice):
 
 @click.command()
 @click.argument("choices", nargs=-1, metavar="[NAME[:ROW,...]]...")
-@click.option(
-    "--runs", type=click.IntRange(1), help=f"Take the median of this many: {_RUNS}, or fewer in speed."
-)
+@click.option("--runs", type=click.IntRange(1), help=f"Take the median of this many: {_RUNS}, or fewer in speed.")
 @click.option("--against", metavar="COMMIT|PATH", help="Also run this commit or installed checkout, and give ratios.")
 def main(choices, runs, against):
     usual_runs = {}

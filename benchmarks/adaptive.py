@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.harness import medians, seconds, verdict
-from cpstream.containers.sorted_values import SortedValues
+from cpstream.containers import SortedValues
 from tests.methods.simulation import method, pinball, real_streams, synthetic_streams, thresholds, worst_stretch
 from tests.support.workers import ROOT
 

@@ -8,19 +8,19 @@ import time
 
 from PIL import Image
 
-from cpstream.cli import models
+from cpstream.cli import demo
 from tests.support.browser import Browser
 from tests.support.workers import CPSTREAM, ROOT
 
 with (
     tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-    subprocess.Popen([*CPSTREAM, "demo", "--seconds", "55"], stdout=subprocess.PIPE, text=True) as demo,
+    subprocess.Popen([*CPSTREAM, "demo", "--seconds", "55"], stdout=subprocess.PIPE, text=True) as process,
 ):
-    site = re.search(r"http://\S+", demo.stdout.readline())[0]
+    site = re.search(r"http://\S+", process.stdout.readline())[0]
     time.sleep(45)
     browser = Browser("chromium", folder)
     try:
-        browser.open(f"{site}calibrators/{models.DRIFTS}")
+        browser.open(f"{site}calibrators/{demo.DRIFTS}")
         bottom = browser.evaluate("document.querySelector('#graphs').getBoundingClientRect().bottom")
         image = Image.open(io.BytesIO(browser.screenshot(round(bottom) + 16)))
     finally:

@@ -7,41 +7,38 @@ extension. So where the sources have been edited since, they are imported instea
 import os
 import sys
 import zlib
+from collections.abc import Iterable, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES, SOURCE_SUFFIXES, FileFinder, SourceFileLoader
 from pathlib import Path
+from typing import TypeVar
 
 PACKAGE = Path(__file__).parent
 CHECKSUM_FILE = "_compiled.crc"
 
 _PATTERNS = (
     "codec.py",
-    "containers/[a-z]*.py",
+    "containers.py",
     "core/[a-z]*.py",
-    "engines/[a-z]*.py",
-    "events/decoded.py",
+    "events/decode*.py",
+    "events/kind*.py",
+    "events/labels.py",
+    "events/measuring.py",
+    "events/renaming.py",
     "events/row.py",
-    "ingest/decode.py",
-    "ingest/entries.py",
-    "ingest/labels.py",
-    "ingest/renaming.py",
-    "kinds/[a-z]*.py",
-    "methods/_ranks.py",
     "methods/aci.py",
     "methods/auto.py",
     "methods/controller.py",
     "methods/pid.py",
+    "methods/ranks.py",
     "methods/targets.py",
     "monitors/[a-z]*.py",
-    "offline/feeder.py",
-    "offline/frames.py",
-    "offline/tally.py",
     "store/commits.py",
     "store/operations.py",
     "store/publisher.py",
     "store/records.py",
     "worker/batch.py",
 )
-_LEFT_OUT = ("engines/sorted_steps.py", "monitors/recent.py")  # whose time goes to NumPy and SciPy
+_LEFT_OUT = ("core/sorted_steps.py",)  # whose time goes to NumPy
 
 
 def sources() -> list[Path]:
@@ -73,6 +70,18 @@ def ignore_extensions() -> None:
 
 WHY_INTERPRETED = why_interpreted()
 CORE = "interpreted" if WHY_INTERPRETED else "compiled"
+
+T = TypeVar("T")
+
+
+def sharing_the_interpreter(items: Iterable[T]) -> Iterator[T]:
+    """The same items, for a long loop in compiled code, which by itself never lets another thread run.
+
+    This generator is not compiled, so between any two items a lease can be renewed.
+    """
+    for item in items:  # noqa: UP028, since `yield from` would run no bytecode
+        yield item
+
 
 if __name__ == "__main__":  # for the Makefile
     print(*map(os.path.relpath, sources()))

@@ -29,7 +29,7 @@ import msgpack
 import numpy as np
 from librt.vecs import vec
 
-from cpstream.containers.log import Log
+from cpstream.containers import Log
 
 
 class LogRecord(NamedTuple):

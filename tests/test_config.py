@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cpstream import ConfigError
-from cpstream.config import CalibratorConfig, Config, WorkerConfig, load_config
-from cpstream.kinds import KINDS
+from cpstream.config import CalibratorConfig
+from cpstream.config_file import Config, WorkerConfig, load_config
+from cpstream.events.kinds import KINDS
 from tests.support.workers import ROOT
 
 

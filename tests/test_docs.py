@@ -16,9 +16,8 @@ import pytest
 
 from cpstream import Client, scores
 from cpstream.cli import main
-from cpstream.config import Config
-from cpstream.schema.events import EVENT_FIELDS, Reason
-from cpstream.schema.published import PUBLISHED_FIELDS
+from cpstream.config_file import Config
+from cpstream.schema import EVENT_FIELDS, PUBLISHED_FIELDS, Reason
 from tests.support.manual import DOCS, PAGES, Reader, blocks
 from tests.support.servers import until
 from tests.support.workers import ROOT, Feed

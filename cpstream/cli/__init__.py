@@ -9,26 +9,26 @@ import click
 from cpstream._compiled import CORE
 from cpstream.cli.options import prefix_option
 from cpstream.errors import ConfigError, CpstreamError
-from cpstream.schema.wording import printable
+from cpstream.wording import printable
 
 # Each is imported only when it is used, so that `get` doesn't wait for SciPy.
 _MODULES = {
     "run": "run",
     "demo": "demo",
-    "serve": "serve",
+    "serve": "run",
     "get": "get",
     "status": "status",
     "send": "send",
     "replay": "replay",
     "audit": "audit",
     "check": "check",
-    "history": "history",
-    "compare": "compare",
-    "promote": "promote",
+    "history": "get",
+    "compare": "rollout",
+    "promote": "rollout",
     "reset": "manage",
     "rebuild": "rebuild",
-    "export": "backup",
-    "import": "backup",
+    "export": "manage",
+    "import": "manage",
     "drop": "manage",
     "simulate": "demo",
 }

@@ -11,6 +11,7 @@ import click
 
 from cpstream import stats
 from cpstream._arrays import Floats
+from cpstream.cli.inputs import chosen_settings, feed, guessed_settings, open_file
 from cpstream.cli.options import (
     FileOptions,
     Redis,
@@ -22,14 +23,12 @@ from cpstream.cli.options import (
     option,
     redis_options,
 )
-from cpstream.cli.reading import feed, open_file
-from cpstream.cli.settings import chosen_settings, guessed_settings
 from cpstream.config import CalibratorConfig
+from cpstream.core.feeder import Feeder
 from cpstream.errors import CpstreamError, NotFound
-from cpstream.offline.feeder import Feeder
-from cpstream.schema.spelling import name_problem
-from cpstream.schema.wording import moment
+from cpstream.schema import name_problem
 from cpstream.store import peeking, published
+from cpstream.wording import moment
 
 _MOST = 20_000
 _LEVEL = 0.01

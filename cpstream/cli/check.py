@@ -8,11 +8,12 @@ from pathlib import Path
 import click
 
 from cpstream.cli.options import Redis, option, redis_options, warn
-from cpstream.config import CalibratorConfig, Config, load_config
+from cpstream.config import CalibratorConfig
+from cpstream.config_file import Config, load_config
 from cpstream.errors import ConfigError
-from cpstream.schema.wording import printable
 from cpstream.store import peeking, published, rebuilds
 from cpstream.store.compatibility import check_runnable, groups_mean_otherwise
+from cpstream.wording import printable
 
 
 @click.command()

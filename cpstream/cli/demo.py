@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -16,21 +17,21 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 
 from cpstream import Client, OutcomeUnknown, Unavailable
-from cpstream.cli import models, view
-from cpstream.cli.history import describe
+from cpstream.cli import status
+from cpstream.cli.get import describe
 from cpstream.cli.options import Redis, host_and_port, option, prefix_option, redis_options, warn
-from cpstream.cli.run import log_to_stderr, stop_on_signals
-from cpstream.cli.serve import has_web_extra
+from cpstream.cli.run import has_web_extra, log_to_stderr, stop_on_signals
 from cpstream.client import reports
 from cpstream.client.cache import Cache
 from cpstream.client.explanation import comparison
-from cpstream.config import Config
-from cpstream.export.collector import StatusCollector
-from cpstream.export.http import listening_on, serving
+from cpstream.config import CalibratorConfig
+from cpstream.config_file import Config
 from cpstream.store import history
 from cpstream.store.address import DEFAULT_URL
 from cpstream.store.embedded import embedded_server
 from cpstream.worker import Worker
+from cpstream.worker.http import listening_on, serving
+from cpstream.worker.metrics import StatusCollector
 
 _TICK = 0.25
 _SECONDS = click.FloatRange(min=0, min_open=True)
@@ -48,9 +49,9 @@ def demo(seconds: float, listen: tuple[str, int], prefix: str) -> None:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     redis = Redis(f"redis://127.0.0.1:{port}", None, prefix)
-    console = view.new_console()
+    console = status.new_console()
     # A period would otherwise last a minute, which is too slow to watch.
-    hurried = {name: config.model_copy(update={"period": 0.0}) for name, config in models.CONFIG.calibrators.items()}
+    hurried = {name: config.model_copy(update={"period": 0.0}) for name, config in CONFIG.calibrators.items()}
     worker = Worker(Config(calibrators=hurried), redis.address, prefix)
     drift_at = min(seconds / 2, 15)
     promote_at = min(seconds * 0.6, 45)
@@ -66,10 +67,10 @@ def demo(seconds: float, listen: tuple[str, int], prefix: str) -> None:
             console.print("To see it in a browser too, with graphs: pip install 'cpstream[web]'\n")
         console.print(
             "While this runs, read the same numbers from another terminal:",
-            f"  redis-cli -p {port} HGET {shlex.quote(redis.keys(models.DRIFTS).current())} threshold:split:0.1",
+            f"  redis-cli -p {port} HGET {shlex.quote(redis.keys(DRIFTS).current())} threshold:split:0.1",
             f"  curl -s http://{listen[0] or '127.0.0.1'}:{metrics_port}/metrics | grep ^cpstream_threshold",
-            f"The errors of the model '{models.DRIFTS}' grow at {drift_at:g} s.",
-            f"A better '{models.ROLLS_OUT}', v2, runs as a shadow and is promoted at {promote_at:g} s.\n",
+            f"The errors of the model '{DRIFTS}' grow at {drift_at:g} s.",
+            f"A better '{ROLLS_OUT}', v2, runs as a shadow and is promoted at {promote_at:g} s.\n",
             sep="\n",
             soft_wrap=True,
         )
@@ -115,11 +116,11 @@ def _screen(redis: Redis) -> Iterator[RenderableType]:
     """What `status` shows, then any verdict on a model, and then the news from `history`."""
     calibrators = reports.in_detail(redis.server, redis.prefix)
     if calibrators:
-        yield view.calibrators(calibrators)
+        yield status.calibrators(calibrators)
     for name, report in calibrators.items():
         for model in report.challengers:
             yield f"{name}: {comparison(model, report.current.model)}"
-    for name in (models.DRIFTS, models.ROLLS_OUT):
+    for name in (DRIFTS, ROLLS_OUT):
         for change in history.read(redis.server, redis.keys(name)):
             if change["type"] in ("incident", "recovery", "promotion"):
                 yield f"{name}: {describe(change)}"
@@ -141,10 +142,10 @@ def _simulation(redis: Redis, seconds: float, drift_at: float, promote_at: float
             if elapsed >= seconds:
                 break
             try:
-                for name, fields in models.events(random, round(models.RATE * _TICK), elapsed >= drift_at):
+                for name, fields in events(random, round(RATE * _TICK), elapsed >= drift_at):
                     client.record(name, **fields)
                 if elapsed >= promote_at and not promoted:
-                    client.record(models.ROLLS_OUT, cp_promote="v2")
+                    client.record(ROLLS_OUT, cp_promote="v2")
                     promoted = True
                 failing = False
             except (Unavailable, OutcomeUnknown) as error:
@@ -155,3 +156,36 @@ def _simulation(redis: Redis, seconds: float, drift_at: float, promote_at: float
             yield min(time.monotonic() - began, seconds)
 
     return ticks()
+
+
+# Three simulated models. deploy/compose/cpstream.toml holds the same settings.
+
+
+CONFIG = Config(
+    calibrators={
+        "delivery-eta": CalibratorConfig(kind="score", window=2000, methods=["split", "hpd"], max_models=2),
+        "demand": CalibratorConfig(kind="loss", window=2000, budget=0.15, methods=["split", "hpd", "auto"]),
+        "tagger": CalibratorConfig(kind="curve"),
+    }
+)
+DRIFTS = "demand"
+ROLLS_OUT = "delivery-eta"
+RATE = 200
+"""Events a second from each model."""
+
+_CITIES = {"Lisbon": 3.0, "Osaka": 2.0, "Lagos": 6.0}  # minutes of spread in the delivery time
+
+
+def events(random: np.random.Generator, count: int, drifted: bool) -> list[tuple[str, dict[str, Any]]]:
+    """Arguments for `Client.record`: a calibrator's name, and the fields."""
+    cities = random.choice(list(_CITIES), count)
+    promised = random.uniform(15, 45, count)
+    arrived = promised + random.normal(0, [_CITIES[city] for city in cities])
+    errors = np.abs(random.normal(0, 0.28 if drifted else 0.12, count))
+    tags = [1 - random.beta(5, 2, random.integers(1, 5)) for _ in range(count)]
+    return [
+        ("delivery-eta", {"y_true": arrived, "y_pred": promised, "group": cities, "model": "v1"}),
+        ("delivery-eta", {"y_true": arrived, "y_pred": 0.6 * promised + 0.4 * arrived, "group": cities, "model": "v2"}),
+        ("demand", {"loss": np.minimum(errors, 1.0)}),
+        ("tagger", {"steps": tags}),
+    ]

@@ -1,17 +1,19 @@
-"""`cpstream reset` and `cpstream drop`."""
+"""The commands that act on a whole calibrator: `cpstream reset`, `drop`, `export` and `import`."""
 
 import sys
 from pathlib import Path
 
 import click
 
-from cpstream.cli.options import Redis, config_option, model_name, option, redis_options
-from cpstream.cli.settings import destination
-from cpstream.errors import NotFound
-from cpstream.schema.wording import printable
-from cpstream.store import published
-from cpstream.store.connection import Server
+from cpstream.cli.inputs import destination
+from cpstream.cli.options import Redis, config_option, model_name, option, redis_options, warn
+from cpstream.errors import ConfigError, NotFound
+from cpstream.store import backup, peeking, published
+from cpstream.store.backup import Import
+from cpstream.store.compatibility import check_runnable
 from cpstream.store.keys import Keys
+from cpstream.store.server import Server
+from cpstream.wording import moment, printable
 
 
 @click.command()
@@ -67,3 +69,36 @@ def drop(name: str, keep_events: bool, yes: bool, redis: Redis) -> None:
         click.confirm(f"Delete the windows, counters and hashes of {name}{also}?", abort=True)
     published.drop(redis.server, keys, keep_events)
     click.echo(f"Dropped {name}. A worker that has it in its settings starts it afresh.")
+
+
+@click.command()
+@click.argument("name")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@redis_options
+def export(name: str, file: Path, redis: Redis) -> None:
+    """Copy a calibrator to FILE, with its kept entries, record of changes and timeline."""
+    keys = redis.keys(name)
+    peeking.stored_settings_or_fail(redis.server, keys)
+    about = backup.export(redis.server, keys, file)
+    click.echo(printable(f"Exported {name} to {file}, up to stream ID {about['last_id']}."))
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@option("--as", "name", metavar="NAME", help="Another name than the one that it was exported under.")
+@redis_options
+def import_(file: Path, name: str | None, redis: Redis) -> None:
+    """Put an exported calibrator under a name that has no events."""
+    exported = Import(file)
+    about = exported.about
+    keys = redis.keys(about["name"] if name is None else name)
+    workers_settings = peeking.settings(redis.server, keys)
+    exported.into(redis.server, keys)
+    click.echo(f"Imported {keys.name} as it was at {moment(about['time'])}, up to stream ID {about['last_id']}.")
+    if workers_settings is None:
+        click.echo("It is published as soon as a worker has it in its settings.")
+        return
+    try:
+        check_runnable(redis.server, keys, workers_settings)
+    except ConfigError as error:
+        warn(f"Warning: its worker won't run it. {error}")

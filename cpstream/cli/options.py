@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 import click
 
 from cpstream.errors import Unavailable
-from cpstream.schema import doubts
-from cpstream.schema.events import EVENT_FIELDS, MAX_NAME_BYTES
-from cpstream.schema.naming import FieldMap
-from cpstream.schema.wording import printable
+from cpstream.events import doubts
+from cpstream.events.naming import FieldMap
+from cpstream.schema import EVENT_FIELDS, MAX_NAME_BYTES
 from cpstream.store.address import DEFAULT_URL, Address, Password, parse_address
-from cpstream.store.connection import Denied, NotNow, Refused, Server
 from cpstream.store.keys import DEFAULT_PREFIX, Keys, checked_prefix
+from cpstream.store.requests import Denied, NotNow, Refused
+from cpstream.store.server import Server
+from cpstream.wording import printable
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

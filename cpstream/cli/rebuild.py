@@ -9,17 +9,18 @@ from pathlib import Path
 import click
 
 from cpstream.cli.options import Redis, option, redis_options, seconds_of
-from cpstream.config import CalibratorConfig, load_config
+from cpstream.config import CalibratorConfig
+from cpstream.config_file import load_config
 from cpstream.core.core import Core
 from cpstream.errors import ConfigError, CpstreamError
-from cpstream.schema.spelling import StreamId, parse_id, spell_id
-from cpstream.schema.wording import counted, moment, number, printable
+from cpstream.schema import StreamId, parse_id, spell_id
 from cpstream.store import peeking, published, rebuilds, roster
-from cpstream.store.connection import Server
 from cpstream.store.keys import Keys
-from cpstream.store.pausing import holding
+from cpstream.store.peeking import holding
 from cpstream.store.rebuilds import Skip
+from cpstream.store.server import Server
 from cpstream.store.stream import stream_info
+from cpstream.wording import counted, moment, number, printable
 from cpstream.worker.rebuild import Built, build, count_rejected, windows_by_name
 
 _GROUPS_SHOWN = 10

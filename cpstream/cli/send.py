@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from cpstream.cli.inputs import Destination, Problems, destination, guessed_settings, open_file
 from cpstream.cli.options import (
     FileOptions,
     Redis,
@@ -18,19 +19,16 @@ from cpstream.cli.options import (
     redis_options,
     warn,
 )
-from cpstream.cli.reading import Problems, open_file
-from cpstream.cli.settings import Destination, destination, guessed_settings
 from cpstream.config import CalibratorConfig
 from cpstream.core.changes import RETIMED
 from cpstream.errors import CpstreamError
+from cpstream.events import json_text
+from cpstream.events.decode import Decoder
 from cpstream.events.decoded import Case, Event, Origin, Rejected, Reset
-from cpstream.files import Line
-from cpstream.ingest import packing
-from cpstream.ingest.decode import Decoder
-from cpstream.ingest.table import Column, Table
-from cpstream.ingest.values import entries_of
-from cpstream.schema.events import MAX_FIELD_BYTES
-from cpstream.schema.naming import Naming
+from cpstream.events.files import Line
+from cpstream.events.frames import Column, Table, entries_of
+from cpstream.events.naming import Naming
+from cpstream.schema import MAX_FIELD_BYTES
 from cpstream.store import published
 
 _NEED_SETTINGS = {"id", "losses", "weights", "cp_promote"}  # whether a row with one is good can't be guessed
@@ -88,7 +86,7 @@ def send(
                     raise CpstreamError(f"none of the first {len(lines)} rows can be used")
                 # A row with a bad value is sent all the same, so that the worker counts it and keeps its copy.
                 table = _for_the_stream([line for line in lines if not line.problem], naming)
-                entries = packing.pack(table, naming) if pack else entries_of(table)
+                entries = json_text.pack(table, naming) if pack else entries_of(table)
                 published.append(redis.server, keys, list(entries))
                 rows += len(lines)
                 sent += table.size
@@ -155,7 +153,7 @@ class _Preview:
         elif isinstance(event, Rejected):
             if self._is_sure or _NEED_SETTINGS.isdisjoint(line.fields):
                 self.problems.add(line.number, event.problem.detail)
-        elif isinstance(event, Case) and self._max_age and not event.warm:
+        elif isinstance(event, Case) and self._max_age and not event.is_holdout:
             self._consider_time(event.time, self._max_age)
 
     def _consider_time(self, given: float, max_age: float) -> None:

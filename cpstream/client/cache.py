@@ -9,19 +9,21 @@ import math
 import os
 import threading
 import time
+import weakref
+from collections.abc import Callable
 from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
+from queue import SimpleQueue
 
 from cpstream.client.lookups import Snapshot
 from cpstream.client.state import State
-from cpstream.client.threads import Threads
 from cpstream.errors import ConfigError, CpstreamError, NotFound, Unavailable
 from cpstream.store import published
 from cpstream.store.address import Address
-from cpstream.store.connection import Server
 from cpstream.store.keys import Keys
+from cpstream.store.server import Server
 
 _MOST_ENTRIES = 10_000
 
@@ -30,7 +32,7 @@ Question = tuple[str, tuple[str, ...] | None, str | None]
 
 
 @dataclass
-class Entry:
+class Cached:
     snapshot: Snapshot | None = None
     error: CpstreamError | None = None
     """Why the last read failed."""
@@ -60,7 +62,7 @@ class Cache:
             raise ConfigError("cache_for must be at least 0 and below max_stale, and timeout above 0")
         if max_lag is not None and not max_lag >= 0:
             raise ConfigError("max_lag must be at least 0")
-        self._entries: dict[Question, Entry] = {}
+        self._entries: dict[Question, Cached] = {}
         self._start()
 
     @property
@@ -82,7 +84,7 @@ class Cache:
             await asyncio.wait([asyncio.wrap_future(read)], timeout=seconds)
         return self._usable(entry, question[0])
 
-    def _look(self, question: Question) -> tuple[Entry, Future[None] | None, float]:
+    def _look(self, question: Question) -> tuple[Cached, Future[None] | None, float]:
         """The entry, and if it is being read again, what to wait for and for how many seconds."""
         now = time.monotonic()
         entry = self._entries.get(question)
@@ -91,7 +93,7 @@ class Cache:
         keys = Keys(self.prefix, question[0])
         server = self.server
         with self._lock:
-            entry = self._entries.setdefault(question, Entry())
+            entry = self._entries.setdefault(question, Cached())
             if len(self._entries) > _MOST_ENTRIES:
                 del self._entries[next(iter(self._entries))]
             if (entry.read is None or entry.read.done()) and now >= entry.fresh_until:
@@ -101,7 +103,7 @@ class Cache:
             return entry, None, 0.0  # Redis is known to be away, so don't spend a request's time on it
         return entry, entry.read, max(entry.read_began + self.timeout - now, 0.0)
 
-    def _usable(self, entry: Entry, name: str) -> Snapshot:
+    def _usable(self, entry: Cached, name: str) -> Snapshot:
         """The entry's snapshot, unless it has none that may still serve."""
         snapshot = entry.snapshot
         error = entry.error
@@ -133,7 +135,7 @@ class Cache:
             entry.read = None
         self._pid = os.getpid()
 
-    def _read(self, server: Server, keys: Keys, question: Question, entry: Entry) -> None:
+    def _read(self, server: Server, keys: Keys, question: Question, entry: Cached) -> None:
         asked = time.monotonic()
         try:
             if asked - entry.read_began > self.timeout:  # nobody is waiting any more, so let the queue drain
@@ -161,3 +163,40 @@ def _snapshot(hashes: published.Hashes, question: Question, asked: float) -> Sna
     pooled = State.parse(name, hashes.pooled, None, age, hashes.lag)
     groups = {group: State.parse(name, fields, group, age, hashes.lag) for group, fields in hashes.groups.items()}
     return Snapshot(pooled, groups, hashes.current, asked - age)
+
+
+# A few threads to read on.
+#
+# ThreadPoolExecutor won't do: it takes no more work once the main thread has returned, though a service's other
+# threads may go on for days.
+
+
+_Job = tuple[Callable[[], None], Future[None]]
+_COUNT = 4
+
+
+class Threads:
+    """They start with the first job, and end when this is garbage. Calls must not overlap."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[_Job | None] | None = None
+
+    def submit(self, work: Callable[[], None]) -> Future[None]:
+        if self._jobs is None:
+            self._jobs = SimpleQueue()
+            for _ in range(_COUNT):
+                threading.Thread(target=_serve, args=(self._jobs,), name="cpstream-client", daemon=True).start()
+                weakref.finalize(self, self._jobs.put, None).atexit = False
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()  # others may be waiting too, so no caller may cancel it
+        self._jobs.put((work, done))
+        return done
+
+
+def _serve(jobs: SimpleQueue[_Job | None]) -> None:
+    while job := jobs.get():
+        try:
+            job[0]()
+        finally:
+            job[1].set_result(None)
+            del job  # which would keep its client alive

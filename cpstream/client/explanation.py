@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from cpstream.client.reports import Report, risk_text
 from cpstream.client.state import View, target_text
-from cpstream.schema.spelling import plain_alpha, spell
-from cpstream.schema.wording import counted, duration, figures, moment, number
+from cpstream.schema import plain_alpha, spell
+from cpstream.wording import counted, duration, figures, moment, number
 
 _GROUPS_NAMED = 3
 _COMPARISONS = {"better": "is better than", "undecided": "can't yet be told from", "worse": "is worse than"}

@@ -12,7 +12,7 @@ import numpy as np
 from cpstream._arrays import Floats
 from cpstream.client.state import State, Target, target_text
 from cpstream.errors import NotFound
-from cpstream.ingest.values import name_text
+from cpstream.events.frames import name_text
 
 Name = str | int | None
 """Of a group or a model."""

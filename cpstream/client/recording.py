@@ -7,14 +7,13 @@ from itertools import islice
 from typing import Any
 
 from cpstream.errors import OutcomeUnknown, Unavailable
-from cpstream.ingest import packing
-from cpstream.ingest.table import Table
-from cpstream.ingest.values import column_names, doubts_about, entries_of, is_frame, table_of
-from cpstream.schema.naming import Naming, plain_name
-from cpstream.schema.wording import first_few
+from cpstream.events import json_text
+from cpstream.events.frames import Table, column_names, doubts_about, entries_of, is_frame, table_of
+from cpstream.events.naming import Naming, plain_name
 from cpstream.store import published
-from cpstream.store.connection import Server
 from cpstream.store.keys import Keys
+from cpstream.store.server import Server
+from cpstream.wording import first_few
 
 _ENTRIES = 1000  # in one round trip
 _PACKED_ENTRIES = 4
@@ -48,7 +47,7 @@ class Recorder:
             warnings.warn(doubt, stacklevel=4)
         if warm:
             table.columns[intake.naming.name_for("cp_warm")] = [b"1"] * table.size
-        entries = packing.pack(table, intake.naming) if pack else entries_of(table)
+        entries = json_text.pack(table, intake.naming) if pack else entries_of(table)
         return append_all(server, keys, entries, pack)
 
 

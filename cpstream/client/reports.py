@@ -7,11 +7,12 @@ from typing import Any
 
 from cpstream.client.state import View
 from cpstream.errors import Unavailable
-from cpstream.schema.spelling import plain_alpha
-from cpstream.schema.wording import duration, figures, number
+from cpstream.schema import plain_alpha
 from cpstream.store import peeking, published
-from cpstream.store.connection import Server, unless_failed
 from cpstream.store.keys import Keys
+from cpstream.store.requests import unless_failed
+from cpstream.store.server import Server
+from cpstream.wording import duration, figures, number
 
 _FAR_BEHIND = 60.0  # seconds of lag from which the health is old news
 

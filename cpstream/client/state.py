@@ -8,9 +8,8 @@ from types import MappingProxyType
 from typing import Any, Self, cast
 
 from cpstream.errors import Unavailable
-from cpstream.schema.healths import HEALTHS, Meaning, meaning_of
-from cpstream.schema.published import SCHEMA
-from cpstream.schema.spelling import plain_alpha
+from cpstream.schema import SCHEMA, plain_alpha
+from cpstream.wording import HEALTHS, Meaning, meaning_of
 
 Target = tuple[str, float]
 """(method, α)."""

@@ -16,18 +16,16 @@ from typing import Any, ClassVar, Final, final
 
 from cpstream import codec
 from cpstream.config import CalibratorConfig
-from cpstream.core.changes import Changes
+from cpstream.core.changes import Changes, Tallies
 from cpstream.core.halves import unpack
 from cpstream.core.join import Join, Pair
 from cpstream.core.model import LONG_AGO, Model
 from cpstream.core.models import Models
 from cpstream.core.seen import fingerprint_of
-from cpstream.core.tallies import Tallies
 from cpstream.core.window import Window
 from cpstream.events.decoded import Case, Event, GroupReset, Label, Observation, Prediction, Rejected, Reset
 from cpstream.monitors.base import Change
-from cpstream.schema.events import Problem, Unusable
-from cpstream.schema.spelling import StreamId
+from cpstream.schema import Problem, StreamId, Unusable
 
 _SLICE: Final = 16  # chores
 
@@ -91,7 +89,7 @@ class Core:
 
     def deadline(self) -> float:
         """Until this time, `wait_until` would change nothing."""
-        deadline = math.inf if self.join is None else self.join.places.deadline()
+        deadline = math.inf if self.join is None else self.join.slots.deadline()
         for model in self.models.all:
             deadline = min(deadline, model.oldest() + self._lifetime)
         return deadline
@@ -123,14 +121,14 @@ class Core:
     # What is stored
 
     def count_waiting(self) -> int:
-        return 0 if self.join is None else self.join.places.pending()
+        return 0 if self.join is None else self.join.slots.pending()
 
     def count_halves(self) -> int:
-        return 0 if self.join is None else len(self.join.places)
+        return 0 if self.join is None else len(self.join.slots)
 
     def halves(self) -> dict[bytes, bytes]:
-        """The join's records, by place."""
-        return {} if self.join is None else self.join.places.records()
+        """The join's records, by slot."""
+        return {} if self.join is None else self.join.slots.records()
 
     def pack(self) -> bytes:
         """The whole state, for `unpack`. It must have been collected. O(state)."""
@@ -149,13 +147,13 @@ class Core:
         """Fill a new core with what was stored. What the settings no longer allow is let go, as a change."""
         self.models.restore(record["models"], windows)
         codec.fill(self, {**record, "models": None})
-        generations = {0} | {model.generation for model in self.models.all}  # a label alone has 0
+        epochs = {0} | {model.epoch for model in self.models.all}  # a label alone has 0
         if self.join is not None:
-            self.join.places.restore(halves, generations)
+            self.join.slots.restore(halves, epochs)
         elif halves:
             for packed in halves.values():
                 half = unpack(packed, 0)
-                if not half.is_finished and half.generation in generations:
+                if not half.is_finished and half.epoch in epochs:
                     self.tallies.expire(1, now)
             self.changes.clear_halves()
         while len(self.models.all) > self.config.max_models:
@@ -194,8 +192,8 @@ class Core:
                 self._observe(model, case)
         elif isinstance(case, Prediction):
             assert self.join is not None
-            ticket = model.ticket(case.forecast, case.group)
-            made = self.join.add_prediction(case, model.generation, ticket, self.clock, self.changes)
+            offers = model.offers_for(case.forecast, case.group)
+            made = self.join.add_prediction(case, model.epoch, offers, self.clock, self.changes)
             if made is not None:
                 self._observe_pair(made)
 
@@ -212,7 +210,7 @@ class Core:
         return False
 
     def _observe_pair(self, pair: Pair) -> None:
-        self._observe(self.models.of_generation(pair.generation), pair.observation)
+        self._observe(self.models.of_epoch(pair.epoch), pair.observation)
 
     def _observe(self, model: Model, observation: Observation) -> None:
         self.models.observe(model, observation, self.changes)
@@ -257,7 +255,7 @@ class Core:
         self.changes.record(Change("retirement", live, live, why), self.last_id, clock, model.name)
 
     def _drop_predictions(self, model: Model, clock: float) -> int:
-        dropped = 0 if self.join is None else self.join.places.drop(model.generation)
+        dropped = 0 if self.join is None else self.join.slots.drop(model.epoch)
         self.tallies.expire(dropped, clock)
         return dropped
 
@@ -304,11 +302,11 @@ class Core:
     def _reset(self, model: Model) -> int:
         """Empty the model's pooled window, and leave its groups' as chores. Returns how many halves were dropped."""
         if self.models.is_single and self.join is not None:
-            dropped = self.join.places.pending()
-            self.join.places.clear(self.changes)
+            dropped = self.join.slots.pending()
+            self.join.slots.clear(self.changes)
         else:
             dropped = self._drop_predictions(model, self.clock)
-        model.generation = self.models.new_generation()
+        model.epoch = self.models.new_epoch()
         model.reset_id = self.last_id
         self._were_empty = model.pooled.is_fresh
         model.pooled.reset(self.last_id, self.clock)
@@ -346,7 +344,7 @@ class Core:
         for model in self.models.all:
             model.wind_back(time)
         if self.join is not None:
-            self.join.places.wind_back(time)
+            self.join.slots.wind_back(time)
         self.changes.rewrite = True
 
     def _do_next_chore(self) -> bool:
@@ -359,8 +357,8 @@ class Core:
         if self.join is None:
             return self._expire_one(self.clock)
         # A pair that a time-out makes enters at its own time, so all that was too old by then goes first.
-        due = self.join.places.next_due(self.clock)
-        if self._expire_one(due) or self.join.places.forget_one(due, self.changes):
+        due = self.join.slots.next_due(self.clock)
+        if self._expire_one(due) or self.join.slots.forget_one(due, self.changes):
             return True
         if due == self.clock:
             return False

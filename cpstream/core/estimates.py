@@ -5,10 +5,10 @@ from typing import Final
 
 from cpstream._arrays import Floats
 from cpstream.config import CalibratorConfig
-from cpstream.engines.base import Engine
-from cpstream.engines.decisions import Decisions
+from cpstream.core.engines import Engine
+from cpstream.core.searches import Decisions
 from cpstream.methods.base import DecisionMethod, Method
-from cpstream.schema.published import Fields
+from cpstream.schema import Fields
 
 _MOST_NEEDED: Final = 1e15  # where `needs` stops, as weights may be next to nothing
 

@@ -1,12 +1,12 @@
-"""What the join keeps in one place: as a `Half` while it is worked on, and as bytes at all other times.
+"""What the join keeps in one slot: as a `Half` while it is worked on, and as bytes at all other times.
 
 The same bytes are what Redis stores, so this layout is part of stored format 2. All numbers are little-endian.
 
-    header   u64 order, f64 since, f64 label, f64 the label's weight, u32 generation, u32 the ticket's layout,
+    header   u64 order, f64 since, f64 label, f64 the label's weight, u32 epoch, u32 the offers' layout,
              i16 the number of probs (or 0 or −1 for none), u8 flags, u8 the length of the group
     group    UTF-8
     body     for a prediction that waits: two u64 of its stream ID, then f64 served, weight, lower, upper, scale, probs
-    ticket   f64; see `Model.ticket`
+    offers   f64: its `thresholds_at_prediction`; see `Model.offers_for`
 """
 
 import math
@@ -44,13 +44,13 @@ _LOSS_LABEL: Final = 8
 class Half:
     """A prediction, a label, or both. Once it is finished, it is only the memory that the two were joined."""
 
-    def __init__(self, generation: int, group: str | None, prediction: Prediction | None, label: Label | None) -> None:
-        self.generation = generation
+    def __init__(self, epoch: int, group: str | None, prediction: Prediction | None, label: Label | None) -> None:
+        self.epoch = epoch
         """Of the prediction's model. It is 0 for a label alone."""
         self.group = group
         self.prediction = prediction
         self.label = label
-        self.ticket = vec[float]()
+        self.thresholds_at_prediction = vec[float]()
         self.is_finished = False
         self.order = 0
         """Its number among all the records that the join has written."""
@@ -61,7 +61,7 @@ class Half:
         return self.prediction is None and not self.is_finished
 
 
-def pack(half: Half, ticket_layout: int) -> bytes:
+def pack(half: Half, layout: int) -> bytes:
     prediction = half.prediction
     label = half.label
     group = half.group.encode() if half.group else b""
@@ -71,8 +71,8 @@ def pack(half: Half, ticket_layout: int) -> bytes:
     write_f64_le(record, half.since)
     write_f64_le(record, math.nan if label is None else label.value)
     write_f64_le(record, math.nan if label is None else label.weight)
-    write_u32_le(record, half.generation)
-    write_u32_le(record, ticket_layout)
+    write_u32_le(record, half.epoch)
+    write_u32_le(record, layout)
     write_i16_le(record, i16(len(probs)) if len(probs) else -1)
     record.append(_flags(half))
     record.append(len(group))
@@ -85,12 +85,12 @@ def pack(half: Half, ticket_layout: int) -> bytes:
             record, vec[float]([prediction.served, prediction.weight, forecast.lower, forecast.upper, forecast.scale])
         )
         _write(record, probs)
-        _write(record, half.ticket)
+        _write(record, half.thresholds_at_prediction)
     return record.getvalue()
 
 
-def unpack(record: bytes, ticket_layout: int) -> Half:
-    """A ticket that was written under another layout is left out."""
+def unpack(record: bytes, layout: int) -> Half:
+    """Thresholds that were written under another layout are left out."""
     flags = record[42]
     body = _HEADER + record[43]
     half = Half(int(read_u32_le(record, 32)), record[_HEADER:body].decode() or None, None, None)
@@ -101,16 +101,16 @@ def unpack(record: bytes, ticket_layout: int) -> Half:
         label = Label(Origin((0, 0), half.since))
         label.value = read_f64_le(record, 16)
         label.weight = read_f64_le(record, 24)
-        label.warm = bool(flags & _WARM_LABEL)
+        label.is_holdout = bool(flags & _WARM_LABEL)
         label.is_loss = bool(flags & _LOSS_LABEL)
         half.label = label
     if len(record) > body:
-        ticket = body + _BEFORE_PROBS + 8 * max(int(read_i16_le(record, 40)), 0)
-        half.prediction = _unpack_prediction(record, body, ticket)
+        offers = body + _BEFORE_PROBS + 8 * max(int(read_i16_le(record, 40)), 0)
+        half.prediction = _unpack_prediction(record, body, offers)
         half.prediction.group = half.group
-        half.prediction.warm = bool(flags & _WARM_PREDICTION)
-        if int(read_u32_le(record, 36)) == ticket_layout:
-            half.ticket = _read(record, ticket, len(record))
+        half.prediction.is_holdout = bool(flags & _WARM_PREDICTION)
+        if int(read_u32_le(record, 36)) == layout:
+            half.thresholds_at_prediction = _read(record, offers, len(record))
     return half
 
 
@@ -124,9 +124,9 @@ def since_of(record: bytes) -> float:
 
 def _flags(half: Half) -> int:
     flags = _FINISHED if half.is_finished else 0
-    if half.prediction is not None and half.prediction.warm:
+    if half.prediction is not None and half.prediction.is_holdout:
         flags |= _WARM_PREDICTION
-    if half.label is not None and half.label.warm:
+    if half.label is not None and half.label.is_holdout:
         flags |= _WARM_LABEL
     if half.label is not None and half.label.is_loss:
         flags |= _LOSS_LABEL

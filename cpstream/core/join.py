@@ -1,12 +1,12 @@
 """Predictions and labels that arrive apart, waiting for each other.
 
-An id has a *place* for each of its predictions. A place is free, or it waits, or it is finished:
+An id has a *slot* for each of its predictions. A slot is free, or it waits, or it is finished:
 
     free ──a prediction or a label──▶ waiting ──the other half──▶ finished ──one more time-out──▶ free
                                          └──the time-out──▶ free, and counted as expired
 
 With `label_default`, a prediction always waits until its time-out, and is then finished with its label or else the
-default. A finished place remembers whose prediction it had and what the label was. So a repeated half is known for a
+default. A finished slot remembers whose prediction it had and what the label was. So a repeated half is known for a
 duplicate, and another model's late prediction still finds the label.
 
 Time here is the stream's, so the same events always make the same pairs.
@@ -20,23 +20,22 @@ from librt.vecs import vec
 from mypy_extensions import mypyc_attr
 
 from cpstream.config import CalibratorConfig
-from cpstream.core.changes import Changes
+from cpstream.core.changes import Changes, Tallies
 from cpstream.core.halves import Half
-from cpstream.core.places import Places, id_of
-from cpstream.core.tallies import Tallies
+from cpstream.core.slots import Slots, id_of
 from cpstream.events.decoded import Case, Event, Label, Observation, Origin, Prediction
-from cpstream.kinds.classes import label_group
-from cpstream.schema.events import Reason, Unusable
+from cpstream.events.measuring import label_group
+from cpstream.schema import Reason, Unusable
 
 
 @final
 @mypyc_attr(acyclic=True, free_list_len=1)
 class Pair:
-    """An observation that the join has made, and the generation of the model whose prediction it was."""
+    """An observation that the join has made, and the epoch of the model whose prediction it was."""
 
-    def __init__(self, observation: Observation, generation: int) -> None:
+    def __init__(self, observation: Observation, epoch: int) -> None:
         self.observation = observation
-        self.generation = generation
+        self.epoch = epoch
 
 
 @final
@@ -50,34 +49,34 @@ class Join:
         self._groups_by_label = config.group_by == "y_true"
         self._class_names = config.class_names
         self._tallies = tallies
-        self.places = Places(config)
+        self.slots = Slots(config)
 
     def add_prediction(
-        self, prediction: Prediction, generation: int, ticket: vec[float], clock: float, changes: Changes
+        self, prediction: Prediction, epoch: int, offers: vec[float], clock: float, changes: Changes
     ) -> Pair | None:
         """The pair that it makes at once, if its label is known."""
-        held = self.places.of(prediction.key, changes)
-        new = Half(generation, prediction.group, prediction, _label_among(held))
-        new.ticket = ticket
+        held = self.slots.of(prediction.key, changes)
+        new = Half(epoch, prediction.group, prediction, _label_among(held))
+        new.thresholds_at_prediction = offers
         if self._is_duplicate(new, held):
             self._tallies.duplicates += 1
             return None
         pair = self._pair(new, prediction.key, prediction, clock)
-        place = self.places.for_prediction(prediction.key, held)
+        slot = self.slots.for_prediction(prediction.key, held)
         if pair is not None and self._default is None:
-            self.places.finish(place, held.get(place), new, clock, changes)
+            self.slots.finish(slot, held.get(slot), new, clock, changes)
             return pair
-        self._wait(place, held.get(place), new, clock, changes)
+        self._wait(slot, held.get(slot), new, clock, changes)
         return None
 
     def add_label(self, label: Label, clock: float, changes: Changes) -> list[Pair]:
         """The pairs that it makes with the predictions that wait for it."""
         self._tallies.label_at = clock
-        held = self.places.of(label.key, changes)
+        held = self.slots.of(label.key, changes)
         if not held:
             self._wait(label.key, None, Half(0, None, None, label), clock, changes)
             return []
-        waiting = [(place, half) for place, half in held.items() if not half.is_finished]
+        waiting = [(slot, half) for slot, half in held.items() if not half.is_finished]
         if not waiting or _label_among(held) is not None:
             self._tallies.duplicates += 1
             return []
@@ -88,31 +87,31 @@ class Join:
             pair = self._pair(half, label.key, label, clock)
             assert pair is not None
             pairs.append(pair)
-        for place, half in waiting:
+        for slot, half in waiting:
             if self._default is None:
-                self.places.finish(place, half, half, clock, changes)
+                self.slots.finish(slot, half, half, clock, changes)
             else:  # every pair waits out its time, so that quick labels don't crowd the window
-                self.places.update(place, half, changes)
+                self.slots.update(slot, half, changes)
         return pairs if self._default is None else []
 
     def time_out(self, changes: Changes) -> Pair | None:
         """End the oldest wait, at the time that it runs out. Returns its pair, if `label_default` lets it make one."""
-        place, half = self.places.oldest_waiting()
-        due = half.since + self.places.timeout
-        if self.places.is_dropped(half):
-            self.places.free(place, half, changes)
+        slot, half = self.slots.oldest_waiting()
+        due = half.since + self.slots.timeout
+        if self.slots.is_dropped(half):
+            self.slots.free(slot, half, changes)
             return None
         try:
-            pair = self._pair(half, id_of(place), None, due)
+            pair = self._pair(half, id_of(slot), None, due)
         except Unusable:  # a default that was changed while this waited may not fit it
             pair = None
         if pair is None:
-            self.places.free(place, half, changes)
+            self.slots.free(slot, half, changes)
             self._tallies.expire(1, due)
             return None
         if half.label is None:
             self._tallies.defaulted += 1
-        self.places.finish(place, half, half, due, changes)
+        self.slots.finish(slot, half, half, due, changes)
         return pair
 
     def could_refuse(self, events: Sequence[Event]) -> bool:
@@ -125,12 +124,12 @@ class Join:
                 classes = max(classes, len(event.forecast.probs))
             elif isinstance(event, Label):
                 by_id.setdefault(event.key, []).append(Half(0, None, None, event))
-        longest_ticket = self._offer_size * (1 + classes if self._groups_by_label else 2)
-        if not self.places.has_room_for([half for halves in by_id.values() for half in halves], longest_ticket):
+        most_thresholds = self._offer_size * (1 + classes if self._groups_by_label else 2)
+        if not self.slots.has_room_for([half for halves in by_id.values() for half in halves], most_thresholds):
             return True
         try:
             for key, halves in by_id.items():
-                halves.extend(self.places.peek(key).values())
+                halves.extend(self.slots.peek(key).values())
                 labels = [None, *(half.label for half in halves if half.label is not None)]
                 for half in halves:
                     for label in labels:
@@ -142,15 +141,15 @@ class Join:
     def _is_duplicate(self, new: Half, held: dict[bytes, Half]) -> bool:
         predictions = 0
         for half in held.values():
-            if half.generation == new.generation and half.group == new.group:
+            if half.epoch == new.epoch and half.group == new.group:
                 return True
             predictions += 0 if half.is_lone_label() else 1
-        return predictions >= self.places.max_predictions
+        return predictions >= self.slots.max_predictions
 
-    def _wait(self, place: bytes, replaced: Half | None, half: Half, clock: float, changes: Changes) -> None:
-        if not self.places.has_room(half, replaced):
+    def _wait(self, slot: bytes, replaced: Half | None, half: Half, clock: float, changes: Changes) -> None:
+        if not self.slots.has_room(half, replaced):
             raise Unusable(Reason.PENDING_FULL, "the waiting halves fill max_pending or max_pending_bytes")
-        self.places.wait(place, replaced, half, clock, changes)
+        self.slots.wait(slot, replaced, half, clock, changes)
 
     def _pair(self, half: Half, key: bytes, latest: Case | None, clock: float) -> Pair | None:
         """The half's prediction with its label or else the default, unless it lacks one. `Unusable` if they don't fit.
@@ -170,8 +169,8 @@ class Join:
         observation.key = key
         observation.served = prediction.served
         observation.weight = prediction.weight if math.isnan(label.weight) else label.weight
-        observation.warm = prediction.warm or label.warm
-        observation.ticket = half.ticket
+        observation.is_holdout = prediction.is_holdout or label.is_holdout
+        observation.thresholds_at_prediction = half.thresholds_at_prediction
         observation.forecast = prediction.forecast
         if label.is_loss:
             observation.loss = label.value
@@ -181,7 +180,7 @@ class Join:
         observation.group = half.group
         if self._groups_by_label:
             observation.group = label_group(observation.label, self._class_names)
-        return Pair(observation, half.generation)
+        return Pair(observation, half.epoch)
 
     def _default_label(self, prediction: Prediction) -> Label | None:
         """`label_default`. For a decision that has only a certainty, it is the loss."""

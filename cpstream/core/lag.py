@@ -6,7 +6,7 @@ from typing import ClassVar, final
 from librt.vecs import vec
 
 from cpstream.config import CalibratorConfig
-from cpstream.containers.log import Log
+from cpstream.containers import Log
 
 
 @final

@@ -8,15 +8,16 @@ from typing import ClassVar, Final, final
 from librt.vecs import extend, vec
 
 from cpstream.config import CalibratorConfig
-from cpstream.containers.vectors import filled
+from cpstream.containers import filled
 from cpstream.core.changes import Changes, Judged
-from cpstream.core.comparison import Comparison
-from cpstream.core.judging import judge, size_sets_by_class
 from cpstream.core.window import Window
 from cpstream.events.decoded import Forecast, Observation
-from cpstream.kinds.classes import is_index, label_group
+from cpstream.events.kind import Kind
+from cpstream.events.measuring import is_index, label_group
+from cpstream.methods.targets import Targets
 from cpstream.monitors.base import Outcome
-from cpstream.schema.spelling import StreamId
+from cpstream.monitors.comparison import Comparison
+from cpstream.schema import StreamId
 
 LONG_AGO: Final = -1e300
 _ALARMS_OF_HARM: Final = ("risk_alarm", "budget_alarm")  # which are those that `group_alarm_at` is about
@@ -45,11 +46,11 @@ class Model:
     """
 
     stored: ClassVar[tuple[str, ...]] = (
-        *("name", "serial", "generation", "active_at", "latest"),
+        *("name", "serial", "epoch", "active_at", "latest"),
         *("groups_overflow", "group_alarm_at", "reset_id", "comparisons"),
     )
 
-    def __init__(self, config: CalibratorConfig, serials: Serials, name: str, generation: int, pooled: Window) -> None:
+    def __init__(self, config: CalibratorConfig, serials: Serials, name: str, epoch: int, pooled: Window) -> None:
         self._config = config
         self._serials = serials
         self._kind = config.rules
@@ -60,7 +61,7 @@ class Model:
         self.serial = pooled.serial
         self.name = name
         """Empty if it has none."""
-        self.generation = generation
+        self.epoch = epoch
         """A number that is new at each reset, by which waiting predictions know whether they still belong here."""
         self.pooled = pooled
         self.groups: dict[str, Window] = {}
@@ -86,19 +87,19 @@ class Model:
         """A group's window, or for None the pooled one."""
         return self.pooled if group is None else self.groups.get(group)
 
-    def ticket(self, forecast: Forecast, group: str | None) -> vec[float]:
+    def offers_for(self, forecast: Forecast, group: str | None) -> vec[float]:
         """The offers that stand now for a prediction, end to end, so that its label can be judged at them later.
 
         The pooled window's comes first, and then the group's. Where the group will be the label, which is not known
-        yet, there is one for each class. Under `label_lag` the ticket is empty, since that chooses the offers instead.
+        yet, there is one for each class. Under `label_lag` there are none, since that chooses the offers instead.
         """
         if self.pooled.lag is not None:
             return vec[float]()
-        ticket = self.pooled.engine.offer()[:]
+        offers = self.pooled.engine.offer()[:]
         for name in self._possible_groups(forecast, group):
             window = self.groups.get(name)
-            ticket = extend(ticket, self._no_offer if window is None else window.engine.offer())
-        return ticket
+            offers = extend(offers, self._no_offer if window is None else window.engine.offer())
+        return offers
 
     def observe(self, observation: Observation, changes: Changes) -> Outcome:
         """Judge an observation and take it in, first in the pooled window and then in its group's.
@@ -166,7 +167,7 @@ class Model:
             self._watch(window, min(window.oldest(), window.newest))
 
     def _complete(self, observation: Observation, changes: Changes) -> None:
-        """Give the observation its serial, weight and time, and a ticket if the size of its set needs one.
+        """Give the observation its serial, weight and time, and its offers if the size of its set needs them.
 
         A time in the future is moved back to the clock. One before the previous observation's is moved up to that.
         """
@@ -176,17 +177,21 @@ class Model:
         if math.isnan(observation.weight) or not self._kind.is_weighted:
             observation.weight = 1.0
 
-        given = clock if observation.warm or math.isnan(observation.time) else observation.time
+        given = clock if observation.is_holdout or math.isnan(observation.time) else observation.time
         self.latest = max(min(given, clock), self.latest)
         observation.time = self.latest
         if abs(observation.time - given) > self._max_age:
             changes.retimed += 1
 
         forecast = observation.forecast
-        if forecast is not None and self._has_set_by_class(observation) and not len(observation.ticket):
+        if (
+            forecast is not None
+            and self._has_set_by_class(observation)
+            and not len(observation.thresholds_at_prediction)
+        ):
             class_names = self._config.class_names
             if observation.group == label_group(observation.label, class_names):  # unless `probs` named its own classes
-                observation.ticket = self.ticket(forecast, None)
+                observation.thresholds_at_prediction = self.offers_for(forecast, None)
 
     def _observe_in(
         self, window: Window, observation: Observation, pooled: Outcome | None, changes: Changes
@@ -205,20 +210,20 @@ class Model:
         return outcome
 
     def _offer_for(self, window: Window, observation: Observation) -> vec[float]:
-        """What judges the observation in this window: a lagged offer, the one on its ticket, or else today's."""
+        """What judges the observation in this window: a lagged offer, its prediction's, or else today's."""
         if window.lag is not None:
             return window.lag.delay(observation.serial, window.engine.offer())
         size = self._targets.offer_size
-        ticket = observation.ticket
-        if not len(ticket):
+        offers = observation.thresholds_at_prediction
+        if not len(offers):
             return window.engine.offer()
         if window is self.pooled:
-            return ticket[:size]
+            return offers[:size]
         slot = observation.label if self._groups_by_label else 0.0
-        if not is_index(slot, len(ticket) // size - 1):
+        if not is_index(slot, len(offers) // size - 1):
             return window.engine.offer()
         start = (1 + int(slot)) * size
-        return ticket[start : start + size]
+        return offers[start : start + size]
 
     def _group_window(self, observation: Observation) -> Window | None:
         """The window of the observation's group, which is made if there is room."""
@@ -252,3 +257,41 @@ class Model:
 def _is_before(one: StreamId, other: StreamId) -> bool:
     """`one < other`, for which compiled code would make two tuples."""
     return one[0] < other[0] or (one[0] == other[0] and one[1] < other[1])
+
+
+# How an observation fares at the thresholds of an offer.
+
+
+def judge(kind: Kind, targets: Targets, observation: Observation, offer: vec[float]) -> Outcome:
+    """At each target's threshold, and then at the one that was served."""
+    count = len(targets.positions)
+    thresholds = filled(count + 1, observation.served)
+    for index in range(count):
+        thresholds[index] = offer[targets.positions[index]]
+    losses = filled(count + 1, math.nan)
+    sizes = filled(count + 1, math.nan)
+    for index in range(count + 1):
+        threshold = thresholds[index]
+        if not math.isnan(threshold):
+            losses[index] = kind.loss(observation, threshold)
+            sizes[index] = kind.size(observation, threshold)
+    return Outcome(thresholds, losses, sizes)
+
+
+def size_sets_by_class(targets: Targets, observation: Observation, outcome: Outcome) -> None:
+    """Replace the outcome's sizes with those of sets that take each class at its own threshold.
+
+    Those thresholds are the observation's `thresholds_at_prediction`. Without them, the sizes are unknown.
+    """
+    scores = observation.class_scores
+    offers = observation.thresholds_at_prediction
+    for index in range(len(targets.positions)):
+        if len(offers) <= len(scores) * targets.offer_size:
+            outcome.sizes[index] = math.nan
+            continue
+        position = targets.positions[index]
+        classes = 0.0
+        for score in scores:
+            position += targets.offer_size
+            classes += 1.0 if score <= offers[position] else 0.0
+        outcome.sizes[index] = classes

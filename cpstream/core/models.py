@@ -9,23 +9,23 @@ from cpstream.core.changes import Changes
 from cpstream.core.model import LONG_AGO, Model, Serials
 from cpstream.core.window import Window
 from cpstream.events.decoded import Observation
-from cpstream.kinds.base import SET_SIZE, TURNED_AWAY
+from cpstream.events.kind import SET_SIZE, TURNED_AWAY
 from cpstream.monitors.base import Outcome
-from cpstream.schema.spelling import StreamId
+from cpstream.schema import StreamId
 
 
 @final
 class Models:
     """There is always a live model. At first it has no name, and the first one that is named takes its place."""
 
-    stored: ClassVar[tuple[str, ...]] = ("all", "live_serial", "promoted_at", "serials", "last_generation")
+    stored: ClassVar[tuple[str, ...]] = ("all", "live_serial", "promoted_at", "serials", "last_epoch")
 
     def __init__(self, config: CalibratorConfig, now: float) -> None:
         self._config = config
         self._most: int = config.max_models
         self._main = config.main_key
         self.serials = Serials()
-        self.last_generation = 1
+        self.last_epoch = 1
         self.is_single = self._most == 1
         """Whether all models' events share one set of windows."""
         self.live = Model(config, self.serials, "", 1, Window(config, 0, None, 0, now))
@@ -50,11 +50,11 @@ class Models:
             return self.live
         return self.find(name)
 
-    def of_generation(self, generation: int) -> Model:
+    def of_epoch(self, epoch: int) -> Model:
         for model in self.all:
-            if model.generation == generation:
+            if model.epoch == epoch:
                 return model
-        raise LookupError(f"no model has the generation {generation}")
+        raise LookupError(f"no model has the epoch {epoch}")
 
     def of_window(self, window: Window) -> Model | None:
         """The window's model, unless that has been retired."""
@@ -72,40 +72,40 @@ class Models:
         return min(others, key=lambda model: model.active_at, default=None)
 
     def can_make_room(self, clock: float) -> bool:
-        """Whether a new model would find a free place, or one that has been idle for long enough to be retired."""
+        """Whether a new model would find room, or one that has been idle for long enough to be retired."""
         if not self.is_full():
             return True
         idlest = self.idlest()
         return idlest is not None and clock - idlest.active_at >= self._config.retire_after - 1e-6
 
     def create(self, name: str, clock: float) -> Model:
-        """Make a model, for which there must be a free place."""
+        """Make a model, for which there must be room."""
         if self.live.active_at == LONG_AGO:
             model = self.live
             model.name = name
         else:
             serial = self.serials.new()
             pooled = Window(self._config, serial, None, serial, clock)
-            model = Model(self._config, self.serials, name, self.new_generation(), pooled)
+            model = Model(self._config, self.serials, name, self.new_epoch(), pooled)
             self.all.append(model)
         model.active_at = clock
         return model
 
-    def new_generation(self) -> int:
-        self.last_generation += 1
-        return self.last_generation
+    def new_epoch(self) -> int:
+        self.last_epoch += 1
+        return self.last_epoch
 
     def observe(self, model: Model, observation: Observation, changes: Changes) -> None:
         """Give an observation to its model, and to the comparisons that the model is a side of."""
         outcome = model.observe(observation, changes)
-        if observation.warm or len(self.all) == 1:
+        if observation.is_holdout or len(self.all) == 1:
             return
-        for rival in self.all:
-            if rival is not self.live and (model is rival or model is self.live):
-                self._compare(rival, model, observation, outcome)
+        for challenger in self.all:
+            if challenger is not self.live and (model is challenger or model is self.live):
+                self._compare(challenger, model, observation, outcome)
                 if model is self.live and model.pooled.health.just_closed is not None:
-                    rival.comparisons[self._main].close_period()
-                    changes.windows[rival.pooled] = None
+                    challenger.comparisons[self._main].close_period()
+                    changes.windows[challenger.pooled] = None
 
     def restart_comparisons(self, changes: Changes) -> None:
         for model in self.all:
@@ -133,13 +133,13 @@ class Models:
             if model.serial == self.live_serial:
                 self.live = model
 
-    def _compare(self, rival: Model, model: Model, observation: Observation, outcome: Outcome) -> None:
-        """`model` is the rival or the live one."""
+    def _compare(self, challenger: Model, model: Model, observation: Observation, outcome: Outcome) -> None:
+        """`model` is the challenger or the live one."""
         pooled = model.pooled
         main = pooled.engine.targets.main
         by, loss = pooled.kind.model_loss(observation, outcome.thresholds[main], pooled.health.periods.main_alpha)
-        if by in (SET_SIZE, TURNED_AWAY) and min(len(rival.pooled), len(self.live.pooled)) < pooled.size:
+        if by in (SET_SIZE, TURNED_AWAY) and min(len(challenger.pooled), len(self.live.pooled)) < pooled.size:
             return
-        side = rival.comparisons[self._main].side(by, model is self.live)
+        side = challenger.comparisons[self._main].side(by, model is self.live)
         if side is not None:
             side.add(loss, outcome.losses[main], outcome.sizes[main], observation.weight)

@@ -5,9 +5,9 @@ from typing import ClassVar, Final, final
 
 import numpy as np
 
+from cpstream._compiled import sharing_the_interpreter
 from cpstream.config import CalibratorConfig
-from cpstream.containers._threads import sharing_the_interpreter
-from cpstream.containers.log import Log
+from cpstream.containers import Log
 from cpstream.events.decoded import Observation
 
 _HALF_BITS: Final = 48  # of a fingerprint, which is stored as two doubles

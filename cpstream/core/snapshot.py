@@ -6,8 +6,7 @@ from cpstream.config import CalibratorConfig
 from cpstream.core.core import Core
 from cpstream.core.model import Model
 from cpstream.core.window import Window
-from cpstream.schema.published import SCHEMA, Fields
-from cpstream.schema.spelling import spell_id
+from cpstream.schema import SCHEMA, Fields, spell_id
 
 
 def window_fields(core: Core, model: Model, window: Window) -> Fields:

@@ -11,19 +11,16 @@ from librt.vecs import vec
 
 from cpstream import codec
 from cpstream.config import CalibratorConfig
+from cpstream.core.engines import TIME, Engine, Scalars
 from cpstream.core.estimates import estimate
 from cpstream.core.lag import Lag
+from cpstream.core.searches import Curves, Decisions, WeightedScalars
 from cpstream.core.seen import Seen
-from cpstream.engines.base import TIME, Engine
-from cpstream.engines.decisions import Decisions
-from cpstream.engines.scalars import Scalars
-from cpstream.engines.steps import Curves, WeightedScalars
 from cpstream.events.decoded import Observation
 from cpstream.monitors import MONITORS
 from cpstream.monitors.base import Change, Outcome
 from cpstream.monitors.health import Health
-from cpstream.schema.published import Fields
-from cpstream.schema.spelling import StreamId, spell_id
+from cpstream.schema import Fields, StreamId, spell_id
 
 
 @final
@@ -77,7 +74,7 @@ class Window:
     def observe(self, observation: Observation, offer: vec[float], outcome: Outcome) -> None:
         """Take in an observation, which had this outcome at the offer that its prediction got."""
         self.cut = -1
-        if not observation.warm:
+        if not observation.is_holdout:
             for monitor in self._in_order:
                 monitor.judged(self, observation, outcome)
             self.engine.learn(observation, offer)

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cpstream.schema.events import MAX_FIELD_BYTES, MAX_NAME_BYTES, MAX_STEPS, Reason, Unusable
-from cpstream.schema.spelling import spell
+from cpstream.schema import MAX_FIELD_BYTES, MAX_NAME_BYTES, MAX_STEPS, Reason, Unusable, spell
 
 Cell = bytes | float | list[Any]
 """A field's text, as it stands in a stream entry.

@@ -16,8 +16,7 @@ from typing import final
 from librt.vecs import vec
 from mypy_extensions import mypyc_attr
 
-from cpstream.schema.events import Problem
-from cpstream.schema.spelling import StreamId
+from cpstream.schema import Problem, StreamId
 
 
 @final
@@ -115,7 +114,7 @@ class Case(Event):
         """When it happened, which is what ages."""
         self.served = math.nan
         self.weight = math.nan
-        self.warm = False
+        self.is_holdout = False
         """Whether it is holdout data."""
 
 
@@ -160,5 +159,5 @@ class Observation(Case):
         """The stream's time at which it enters its windows."""
         self.serial = 0
         """How many observations its model had before it."""
-        self.ticket = vec[float]()
-        """The offers that stood when its prediction arrived; see `Model.ticket`."""
+        self.thresholds_at_prediction = vec[float]()
+        """The offers that stood when its prediction arrived; see `Model.offers_for`."""

@@ -13,7 +13,7 @@ from mypy_extensions import mypyc_attr
 
 from cpstream.events import cells
 from cpstream.events.cells import Cell, as_cell
-from cpstream.schema.events import EVENT_FIELDS, MAX_FIELD_BYTES, MAX_NAME_BYTES, MAX_STEPS, Reason
+from cpstream.schema import EVENT_FIELDS, MAX_FIELD_BYTES, MAX_NAME_BYTES, MAX_STEPS, Reason
 
 _NULLS: Final = {name: field.nulls for name, field in EVENT_FIELDS.items() if field.nulls}
 _LONGEST_FIELD: Final[int] = MAX_FIELD_BYTES

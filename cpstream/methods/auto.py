@@ -25,7 +25,7 @@ from typing import ClassVar, Final, final
 from librt.vecs import append, vec
 from mypy_extensions import mypyc_attr
 
-from cpstream.containers.sorted_values import SortedValues
+from cpstream.containers import SortedValues
 from cpstream.methods.base import AdaptiveMethod
 from cpstream.methods.controller import Controller
 

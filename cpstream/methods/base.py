@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import ClassVar
 
 from cpstream._arrays import Bools, Floats, Ints
-from cpstream.methods._ranks import Ranks, shared_ranks
 from cpstream.methods.controller import Controller
+from cpstream.methods.ranks import Ranks, shared_ranks
 from cpstream.stats._checks import as_written
 
 

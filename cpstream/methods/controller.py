@@ -6,7 +6,7 @@ from typing import ClassVar
 from librt.vecs import vec
 from mypy_extensions import mypyc_attr
 
-from cpstream.containers.sorted_values import SortedValues
+from cpstream.containers import SortedValues
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)  # so that a new method works before it is listed to be compiled

@@ -16,7 +16,7 @@ from typing import Final, final
 from librt.vecs import vec
 from mypy_extensions import mypyc_attr
 
-from cpstream.containers.sorted_values import SortedValues
+from cpstream.containers import SortedValues
 from cpstream.methods.base import AdaptiveMethod
 from cpstream.methods.controller import Controller
 

@@ -9,8 +9,7 @@ from mypy_extensions import mypyc_attr
 
 from cpstream.config import CalibratorConfig
 from cpstream.events.decoded import Observation
-from cpstream.schema.published import Fields
-from cpstream.schema.spelling import StreamId, spell, spell_id
+from cpstream.schema import Fields, StreamId, spell, spell_id
 
 if TYPE_CHECKING:
     from cpstream.core.window import Window

@@ -26,11 +26,10 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from cpstream.config import CalibratorConfig
-from cpstream.containers.sorted_values import SortedValues
-from cpstream.containers.vectors import filled
+from cpstream.containers import SortedValues, filled
 from cpstream.events.decoded import Observation
 from cpstream.monitors.base import Monitor, Outcome, on_grid
-from cpstream.schema.published import Fields
+from cpstream.schema import Fields
 
 if TYPE_CHECKING:
     from cpstream.core.window import Window
@@ -77,7 +76,7 @@ class Drift(Monitor):
                 window.cut = self.change
 
     def entered(self, window: "Window", observation: Observation, outcome: Outcome) -> None:
-        if observation.warm:  # holdout data only joins the references
+        if observation.is_holdout:  # holdout data only joins the references
             self._move_sums(window.log.end - 1, filled(4, 0.0), stake=0.0)
             self._remember(observation.value)
         elif window.cut >= 0:

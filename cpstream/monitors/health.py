@@ -20,11 +20,10 @@ from typing import TYPE_CHECKING, Final, final
 from cpstream.config import CalibratorConfig
 from cpstream.events.decoded import Observation
 from cpstream.monitors.base import Change, Monitor, Outcome
-from cpstream.monitors.periods import CASES, KEPT, Period, Periods
-from cpstream.monitors.recent import recent_fields
+from cpstream.monitors.periods import CASES, KEPT, Period, Periods, recent_fields
 from cpstream.monitors.symptoms import Incident, Usual, above_target
-from cpstream.schema.healths import HEALTHS
-from cpstream.schema.published import Fields
+from cpstream.schema import Fields
+from cpstream.wording import HEALTHS
 
 if TYPE_CHECKING:
     from cpstream.core.window import Window
@@ -77,7 +76,7 @@ class Health(Monitor):
     def entered(self, window: "Window", observation: Observation, outcome: Outcome) -> None:
         if window.has_new_offer:
             self._note_threshold(window)
-        if observation.warm:
+        if observation.is_holdout:
             self.just_closed = None
             return
         for change in window.records:

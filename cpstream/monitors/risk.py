@@ -19,10 +19,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Final, final
 from librt.vecs import vec
 
 from cpstream.config import CalibratorConfig
-from cpstream.containers.vectors import filled
+from cpstream.containers import filled
 from cpstream.events.decoded import Observation
 from cpstream.monitors.base import Monitor, Outcome, on_grid
-from cpstream.schema.published import Fields
+from cpstream.schema import Fields
 
 if TYPE_CHECKING:
     from cpstream.core.window import Window

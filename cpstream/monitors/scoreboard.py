@@ -4,10 +4,10 @@ import math
 from typing import TYPE_CHECKING, ClassVar, final
 
 from cpstream.config import CalibratorConfig
-from cpstream.containers.log import Log
+from cpstream.containers import Log
 from cpstream.events.decoded import Observation
 from cpstream.monitors.base import Monitor, Outcome
-from cpstream.schema.published import Fields
+from cpstream.schema import Fields
 
 if TYPE_CHECKING:
     from cpstream.core.window import Window
@@ -84,7 +84,7 @@ class Holdout(Monitor):
 
     def entered(self, window: "Window", observation: Observation, outcome: Outcome) -> None:
         edges = self.edges
-        if observation.warm != (edges.end % 2 == 1):
+        if observation.is_holdout != (edges.end % 2 == 1):
             edges.write(float(window.log.end - 1))
         while edges.end - edges.start >= 2 and edges.get(edges.start + 1, 0) <= float(window.engine.first):
             edges.forget_before(edges.start + 2)

@@ -8,7 +8,7 @@ from typing import ClassVar, Final, final
 
 from librt.vecs import vec
 
-from cpstream.containers.log import Log
+from cpstream.containers import Log
 from cpstream.monitors.periods import CASES, CHANGES, HIGH, KEPT, LOW, MEAN, START, THRESHOLD
 
 LATEST: Final = 6  # periods, of which

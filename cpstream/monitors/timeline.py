@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, final
 from cpstream.config import CalibratorConfig
 from cpstream.events.decoded import Observation
 from cpstream.monitors.base import Monitor, Outcome
-from cpstream.schema.published import Fields
-from cpstream.schema.spelling import spell_id
+from cpstream.schema import Fields, spell_id
 
 if TYPE_CHECKING:
     from cpstream.core.window import Window

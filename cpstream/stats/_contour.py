@@ -24,7 +24,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cpstream._arrays import Floats
-from cpstream.stats._reductions import greatest, least, pieces, sum_of_squares, total
+from cpstream.stats._checks import greatest, least, pieces, sum_of_squares, total
 
 _Complexes = NDArray[np.complex128]
 _Number = TypeVar("_Number", np.float64, np.complex128)

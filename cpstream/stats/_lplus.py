@@ -15,9 +15,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from cpstream._arrays import Floats, check_indexes
-from cpstream.stats._checks import between, flat, relative_weights
+from cpstream.stats._checks import between, flat, greatest, least, pieces, relative_weights, sum_of_squares, total
 from cpstream.stats._contour import Tail
-from cpstream.stats._reductions import greatest, least, pieces, sum_of_squares, total
 
 
 def lplus_mean(

@@ -8,18 +8,16 @@ from typing import Any, NamedTuple
 
 from cpstream import codec
 from cpstream.config import CalibratorConfig
-from cpstream.containers.log import Log
+from cpstream.containers import Log
 from cpstream.core.changes import Changes
 from cpstream.core.core import Core
 from cpstream.core.window import Window
-from cpstream.schema.events import MAX_REJECTED
-from cpstream.schema.published import MAX_CHANGES
-from cpstream.schema.spelling import spell
+from cpstream.schema import MAX_CHANGES, MAX_REJECTED, spell
 from cpstream.store import journal, operations, records
-from cpstream.store.connection import Server
 from cpstream.store.keys import Keys
 from cpstream.store.operations import Operation, set_fields, split
 from cpstream.store.records import STAMP, Extent, extent_of
+from cpstream.store.server import Server
 from cpstream.store.stream import StreamReader
 
 
@@ -219,13 +217,13 @@ class CommitBuilder:
         if cleared or is_empty:
             yield ("UNLINK", key)
         if not is_empty:
-            yield from split("HDEL", key, [place for place, record in halves.items() if record is None])
+            yield from split("HDEL", key, [slot for slot, record in halves.items() if record is None])
             yield from set_fields(key, _sealed(halves, stamp))
 
 
 def _sealed(halves: Mapping[bytes, bytes | None], stamp: str) -> Iterator[tuple[bytes, bytes]]:
     """The records that were written, and then the key's stamp."""
-    for place, record in halves.items():
+    for slot, record in halves.items():
         if record is not None:
-            yield place, records.seal(place, record)
+            yield slot, records.seal(slot, record)
     yield STAMP, stamp.encode()

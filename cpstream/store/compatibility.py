@@ -6,9 +6,10 @@ from typing import NamedTuple
 from cpstream.config import CalibratorConfig
 from cpstream.errors import ConfigError
 from cpstream.store import migrate, rebuilds, records
-from cpstream.store.connection import Refused, Server, request
 from cpstream.store.keys import Keys
 from cpstream.store.records import Damaged, Hash
+from cpstream.store.requests import Refused, request
+from cpstream.store.server import Server
 
 _ESSENTIAL = {
     "kind",

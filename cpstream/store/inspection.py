@@ -1,7 +1,12 @@
-"""Whether a server is fit to hold calibrators."""
+"""Looking a server over: whether it is fit to hold calibrators, and which events streams it has."""
+
+from collections.abc import Iterator
 
 from cpstream.errors import CpstreamError, Unavailable
-from cpstream.store.connection import Server
+from cpstream.schema import name_problem
+from cpstream.store.keys import literally
+from cpstream.store.requests import unless_failed
+from cpstream.store.server import Server
 
 
 def _infos(server: Server) -> list[dict[str, str]]:
@@ -41,3 +46,25 @@ def concerns(server: Server) -> set[str]:
         if 0 < 0.95 * int(info.get("maxmemory", 0)) <= int(info.get("used_memory", 0)):
             found.add("Redis is at or near maxmemory, where it refuses producers' entries; cpstream carries on")
     return found
+
+
+_KEYS_AT_A_TIME = 1000  # which takes Redis under a millisecond
+
+
+def stream_names(server: Server, prefix: str) -> Iterator[list[str]]:
+    """The calibrator names that have an events stream, from one short SCAN after another on every primary.
+
+    A node that fails is raised only once the others have been scanned.
+    """
+    start = f"{prefix}:{{"
+    end = "}:events"
+    options = "MATCH", f"{literally(start)}*{end}", "COUNT", _KEYS_AT_A_TIME, "TYPE", "stream"
+    failure = None
+    for node in server.nodes(afresh=True):  # SCAN is never redirected, so nothing else would tell of a new primary
+        try:
+            for keys in server.scan_node(node, *options):
+                names = [key.decode(errors="replace")[len(start) : -len(end)] for key in keys]
+                yield [name for name in names if not name_problem(name)]
+        except Unavailable as error:
+            failure = type(error)(*error.args)  # a copy holds no frames
+    unless_failed(failure)

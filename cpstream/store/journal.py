@@ -13,10 +13,11 @@ from collections.abc import Iterator
 
 import msgpack
 
-from cpstream.store.connection import Refused, Server, request
 from cpstream.store.keys import Keys
 from cpstream.store.operations import Operation, expect_fields
 from cpstream.store.records import STAMP, Damaged, seal, unseal
+from cpstream.store.requests import Refused, request
+from cpstream.store.server import Server
 
 
 def stage(keys: Keys, number: int, operations: list[Operation]) -> list[Operation]:

@@ -3,7 +3,7 @@
 import re
 
 from cpstream.errors import ConfigError
-from cpstream.schema.spelling import name_problem
+from cpstream.schema import name_problem
 
 DEFAULT_PREFIX = "cpstream"
 

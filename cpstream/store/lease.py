@@ -11,9 +11,10 @@ from typing import Literal, NamedTuple, cast
 
 import msgpack
 
-from cpstream.store.connection import Request, Script, Server
 from cpstream.store.keys import Keys
 from cpstream.store.operations import Operation
+from cpstream.store.requests import Request, Script
+from cpstream.store.server import Server
 
 _ACQUIRE = Script("acquire", "allow-oom")
 _RENEW = Script("renew", "allow-oom")

@@ -7,11 +7,11 @@ from typing import Any
 
 from cpstream import codec
 from cpstream.config import CalibratorConfig
-from cpstream.containers.log import Log
+from cpstream.containers import Log
 from cpstream.core.core import Core
 from cpstream.core.halves import unpack
 from cpstream.core.window import Window
-from cpstream.schema.spelling import LAST_ID, StreamId, parse_id, spell_id
+from cpstream.schema import LAST_ID, StreamId, parse_id, spell_id
 from cpstream.store import history, journal, migrate, peeking, published, rebuilds, records
 from cpstream.store.commits import OnDisk
 from cpstream.store.compatibility import (
@@ -22,11 +22,12 @@ from cpstream.store.compatibility import (
     stored_format,
     stored_settings,
 )
-from cpstream.store.connection import Refused, Server, request
 from cpstream.store.keys import Keys
 from cpstream.store.lease import Lease
 from cpstream.store.rebuilds import Asked, Skips
 from cpstream.store.records import STAMP, Damaged
+from cpstream.store.requests import Refused, request
+from cpstream.store.server import Server
 from cpstream.store.stream import Held, Position, inspect_stream
 
 _SHAPE_DERIVED_KEYS = {"max_models", "p_values", "group_by", "classes"}

@@ -21,11 +21,11 @@ import numpy as np
 from librt.vecs import vec
 
 from cpstream import codec
-from cpstream.containers.log import Log
+from cpstream.containers import Log
 from cpstream.core.halves import Half, pack
 from cpstream.events.decoded import Forecast, Label, Origin, Prediction
 from cpstream.monitors.base import on_grid
-from cpstream.schema.spelling import parse_id
+from cpstream.schema import parse_id
 from cpstream.store import records
 from cpstream.store.records import CORE, HEAD, SETTINGS, Damaged, Hash, load_record, seal, unseal
 
@@ -211,7 +211,7 @@ def _half_1_to_2(order: int, since: float, prediction: list[Any] | None, label: 
             forecast = Forecast(lower, upper, scale, vec[float]())
         else:
             forecast = Forecast(math.nan, math.nan, math.nan, vec[float](probs))
-        half.generation = 1
+        half.epoch = 1
         half.group = group
         half.prediction = Prediction(Origin(parse_id(stream_id), since), forecast)
         half.prediction.served = math.nan if served is None else served
@@ -239,7 +239,7 @@ def _core_2_to_3(core: Record) -> Record:
     models = []
     for model in core["models"]:
         comparisons = {main: _comparison_2_to_3(stored) for main, stored in model.get("comparison", {}).items()}
-        models.append(model | {"comparisons": comparisons})
+        models.append(model | {"epoch": model["generation"], "comparisons": comparisons})
     return {
         "last_id": core["last_id"],
         "clock": core["clock"],
@@ -249,7 +249,7 @@ def _core_2_to_3(core: Record) -> Record:
             "live_serial": core["live"],
             "promoted_at": core["promoted_at"],
             "serials": {"last": core["last_serial"]},
-            "last_generation": core["last_generation"],
+            "last_epoch": core["last_generation"],
         },
     }
 

@@ -1,20 +1,24 @@
 """Looks at the stored state, for commands. They hold no lease, so a worker may commit meanwhile."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, TypeVar
 
 from cpstream import codec
 from cpstream._arrays import Floats
 from cpstream.config import CalibratorConfig
-from cpstream.errors import CpstreamError, NotFound
-from cpstream.store import published, records
+from cpstream.errors import CpstreamError, NotFound, Unavailable
+from cpstream.store import journal, published, records, roster
 from cpstream.store.compatibility import stored_format, stored_settings
-from cpstream.store.connection import Refused, Server, request
 from cpstream.store.keys import Keys
 from cpstream.store.records import Damaged, Hash
+from cpstream.store.requests import Refused, Script, request
+from cpstream.store.server import Server
 from cpstream.store.stream import stream_info
 
-_TRIES = 20  # to read a window between two commits
+_TRIES = 10  # to read between two commits
 
 
 def settings(server: Server, keys: Keys) -> CalibratorConfig | None:
@@ -112,3 +116,78 @@ def head(server: Server, keys: Keys) -> Any:
 def _fields(server: Server, key: str, *names: bytes) -> Hash:
     found = zip(names, server.call(request("HMGET", key, *names)), strict=True)
     return {name: value for name, value in found if value}
+
+
+# Reading a calibrator's whole state while a worker owns it.
+#
+# A large state takes many round trips to read, and no commit may land between them. So the reader holds the key
+# `pause`, which turns commits away. The owner keeps its lease and its memory, and sends its commit again afterwards.
+# The hold runs out if the reader dies.
+
+
+T = TypeVar("T")
+
+_HOLD = Script("hold", "allow-oom")
+_HOLD_SECONDS = 2.0
+_LONGEST_HOLD = 3600.0
+
+
+def at_rest(server: Server, keys: Keys, read: Callable[[], T]) -> T:
+    """What `read` gives when it runs between two commits. It may be called more than once."""
+    for _ in range(_TRIES):
+        with holding(server, keys.pause):
+            if _is_between_commits(server, keys):
+                last_commit = _last_commit(server, keys)
+                try:
+                    result = read()
+                    if _last_commit(server, keys) == last_commit:
+                        return result
+                except Damaged as damage:
+                    if _last_commit(server, keys) == last_commit:
+                        raise unreadable(keys, damage) from None
+            elif not roster.wanting(server, keys):
+                raise CpstreamError(f"{keys.name} has a commit half applied: start a worker, which finishes it")
+        time.sleep(_HOLD_SECONDS / 4)
+    raise CpstreamError(f"the stored state of {keys.name} keeps changing, so it can't be read whole")
+
+
+def unreadable(keys: Keys, damage: Damaged) -> CpstreamError:
+    return CpstreamError(f"the stored state of {keys.name} is damaged: {damage}; restart its worker, which mends that")
+
+
+def _is_between_commits(server: Server, keys: Keys) -> bool:
+    """It waits a little for the owner to apply the rest of a commit that is past its commit point."""
+    deadline = time.monotonic() + _HOLD_SECONDS
+    while journal.is_committed(server, keys):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+def _last_commit(server: Server, keys: Keys) -> object:
+    """A value that every commit changes."""
+    return server.call(request("HGET", keys.state, records.STAMP))
+
+
+@contextmanager
+def holding(server: Server, key: str) -> Iterator[None]:
+    """Have this key exist for the duration, and for an hour at most."""
+    until = time.monotonic() + _LONGEST_HOLD
+    hold = _HOLD([key], round(_HOLD_SECONDS * 1000))
+    done = threading.Event()
+
+    def keep_holding() -> None:
+        while not done.wait(_HOLD_SECONDS / 4) and time.monotonic() < until:
+            server.call_all([hold])
+
+    server.call(hold)
+    keeper = threading.Thread(target=keep_holding, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        done.set()
+        keeper.join()
+        with suppress(Unavailable):
+            server.call(request("UNLINK", key))

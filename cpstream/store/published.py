@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cpstream.errors import ConfigError, NotFound, OutcomeUnknown, Unavailable
-from cpstream.schema.naming import Naming
-from cpstream.schema.spelling import parse_id
-from cpstream.store.connection import NoAnswer, Refused, Request, Script, Server, request, unix_seconds, unless_failed
+from cpstream.events.naming import Naming
+from cpstream.schema import parse_id
 from cpstream.store.keys import Keys, calibrators_key, literally
+from cpstream.store.requests import NoAnswer, Refused, Request, Script, request, unix_seconds, unless_failed
+from cpstream.store.server import Server
 
 STALE_AFTER = 15.0
 """Seconds without a heartbeat at which the commands and pages call a calibrator unowned. One comes every 2 at most."""

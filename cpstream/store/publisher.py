@@ -6,7 +6,8 @@ a script allow, and a new owner writes them all again.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, Final, NamedTuple
 
 from cpstream.core.changes import Changes
@@ -14,13 +15,10 @@ from cpstream.core.core import Core
 from cpstream.core.model import Model
 from cpstream.core.snapshot import as_current, window_fields
 from cpstream.core.window import Window
-from cpstream.schema.published import Fields
-from cpstream.schema.spelling import spell
+from cpstream.schema import Fields, spell
 from cpstream.store import operations
-from cpstream.store.group_names import GroupNames
 from cpstream.store.keys import Keys
-from cpstream.store.mirror import Mirror
-from cpstream.store.operations import Operation, split
+from cpstream.store.operations import Operation, expect_members, set_fields, split
 
 _MEMBER_COST: Final = 6  # of adding one to a large sorted set, and removing another
 _SPOT_CHECKED: Final = 500  # windows whose keys are looked for at a time
@@ -218,3 +216,112 @@ class Publisher:
         model = self._core.models.of_window(window)
         assert model is not None
         return model
+
+
+# The sorted sets behind p-values. Each mirrors one of the live model's windows.
+#
+# A member is an observation's index in its window's log, and its score is the observation's value.
+
+
+class _Held(NamedTuple):
+    """What a sorted set holds: a run of one window's log."""
+
+    window: Window
+    start: int
+    end: int
+    ends: list[str]
+    """The score and the member of the first and of the last, by which the set is recognised."""
+
+
+class Mirror:
+    def __init__(self, keys: Keys, windows: Iterable[Window]) -> None:
+        """The sets of these windows are taken to be as the last owner would have left them. Each write checks that."""
+        self._keys = keys
+        self._held = {keys.scores(window.group): _held(window, window.log.end) for window in windows}
+
+    def is_whole(self, window: Window) -> bool:
+        """Whether the window's set will equal it, once the last `update` has landed."""
+        return self._held[self._keys.scores(window.group)].end == window.log.end
+
+    def update(self, window: Window, most: int) -> list[Operation]:
+        """Bring the set nearer to the window, adding `most` members at most. It never holds a score that has left."""
+        key = self._keys.scores(window.group)
+        first = window.engine.first
+        held = self._held.get(key)
+        if held and held.window is window and first < held.end and first - held.start <= most:
+            operations = [expect_members(key, held.end - held.start, held.ends)]
+            operations += split("ZREM", key, _members(window, held.start, first))
+            start = held.end
+        else:
+            operations = [("UNLINK", key)]
+            start = first
+        stop = min(int(window.log.end), start + most)
+        operations += split("ZADD", key, _scored_members(window, start, stop))
+        self._held[key] = _held(window, stop)
+        return operations
+
+    def forget(self, key: str) -> Window | None:
+        """This key is gone from Redis. Returns the window that it mirrored, if it was a set."""
+        held = self._held.pop(key, None)
+        return held.window if held else None
+
+
+def _held(window: Window, end: int) -> _Held:
+    start = window.engine.first
+    ends = []
+    if start < end:
+        ends = [*_scored_members(window, start, start + 1), *_scored_members(window, end - 1, end)]
+    return _Held(window, start, end, ends)
+
+
+def _scored_members(window: Window, start: int, stop: int) -> Iterator[str]:
+    scores = map(repr, window.log.column("value", start, stop).tolist())
+    return chain.from_iterable(zip(scores, _members(window, start, stop), strict=True))
+
+
+def _members(window: Window, start: int, stop: int) -> Iterator[str]:
+    """For these log indexes. Each model has its own numbers, so that one's set is never taken for another's."""
+    base = window.model << 40
+    return map(str, range(base + start, base + stop))
+
+
+# The list of a calibrator's groups, which lets a reader find their hashes without a scan.
+#
+# It is a hash with a field for each group that any model has, so a promotion leaves it alone. It is no set, since a
+# worker's rights include HDEL but not SREM. Like the other derived keys, a new owner writes it again.
+
+
+class GroupNames:
+    def __init__(self, key: str, core: Core) -> None:
+        self.key = key
+        self._core = core
+        self.listed: set[str] = set()
+        """What the key holds, once the last `update` has landed."""
+        self.is_unknown = True
+        """Whether the key may hold anything, so that the next `update` must replace it."""
+        self._touched: set[str] = set()
+
+    def note(self, windows: Iterable[Window]) -> None:
+        """These windows have come or gone."""
+        self._touched.update(window.group for window in windows if window.group is not None)
+
+    def update(self) -> list[Operation]:
+        """The operations that bring the key up to date. There are none unless a name has come or gone."""
+        operations: list[Operation] = []
+        if self.is_unknown:
+            operations.append(("UNLINK", self.key))
+            self.is_unknown = False
+            self.listed = set()
+            self.note(self._core.windows())
+        present = {group for group in self._touched if self._exists(group)}
+        gone = (self._touched - present) & self.listed
+        new = present - self.listed
+        self._touched = set()
+        self.listed -= gone
+        self.listed |= new
+        operations += split("HDEL", self.key, sorted(gone))
+        operations += set_fields(self.key, ((group.encode(), b"1") for group in sorted(new)))
+        return operations
+
+    def _exists(self, group: str) -> bool:
+        return any(group in model.groups for model in self._core.models.all)

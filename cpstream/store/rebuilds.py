@@ -22,11 +22,12 @@ from cpstream.config import CalibratorConfig
 from cpstream.core.core import Core
 from cpstream.errors import ConfigError, CpstreamError
 from cpstream.events.decoded import Case, Event, Label, Rejected
-from cpstream.schema.spelling import LAST_ID, StreamId, parse_id, spell_id
-from cpstream.store.connection import Refused, Script, Server, request
+from cpstream.schema import LAST_ID, StreamId, parse_id, spell_id
 from cpstream.store.keys import Keys
 from cpstream.store.operations import Operation, set_fields
 from cpstream.store.published import decoded
+from cpstream.store.requests import Refused, Script, request
+from cpstream.store.server import Server
 from cpstream.store.stream import Position, stream_info
 
 _ASK = Script("ask", "allow-oom")

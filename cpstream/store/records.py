@@ -14,7 +14,7 @@ import numpy as np
 import orjson
 
 from cpstream import codec
-from cpstream.containers.log import Log
+from cpstream.containers import Log
 from cpstream.store.keys import Keys
 
 FORMAT = 3

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from cpstream.store.connection import Script, Server, request
 from cpstream.store.keys import Keys, calibrators_key, workers_key
+from cpstream.store.requests import Script, request
+from cpstream.store.server import Server
 
 _ANNOUNCE = Script("announce", "allow-oom")
 _REGISTER = Script("register", "allow-oom")

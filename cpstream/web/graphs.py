@@ -15,16 +15,15 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cpstream import plots
 from cpstream._arrays import Floats
 from cpstream.client.state import View, target_text
-from cpstream.schema.healths import meaning_of
-from cpstream.schema.spelling import plain_alpha
-from cpstream.schema.wording import printable
+from cpstream.plots import Course, Line, Panel
+from cpstream.schema import plain_alpha
 from cpstream.store import history
-from cpstream.views import drawing
-from cpstream.views.drawing import Course, Line, Panel
+from cpstream.wording import meaning_of, printable
 
-Entry = Mapping[str, str]
+Recorded = Mapping[str, str]
 
 _RED = "#c62828"
 _PURPLE = "#7b3fb3"
@@ -49,7 +48,7 @@ class Mark(NamedTuple):
     colour: str
 
 
-def of_the_live_model(entries: Sequence[Entry], changes: Sequence[Entry], current: View) -> list[Entry]:
+def of_the_live_model(entries: Sequence[Recorded], changes: Sequence[Recorded], current: View) -> list[Recorded]:
     """Of some periods or incidents, those whose model was live at their time. They come in order of time."""
     entries = sorted((entry for entry in entries if 0 <= _time(entry) < _LAST_TIME), key=_time)
     if "models" not in current.fields:
@@ -61,7 +60,7 @@ def of_the_live_model(entries: Sequence[Entry], changes: Sequence[Entry], curren
     return [entry for entry in entries if entry["model"] == live[bisect.bisect(times, _time(entry))]]
 
 
-def graphs(periods: Sequence[Entry], changes: Sequence[Entry], current: View) -> list[Graph]:
+def graphs(periods: Sequence[Recorded], changes: Sequence[Recorded], current: View) -> list[Graph]:
     """There must be at least one period. Matplotlib has global settings, so only one thread may call this at a time."""
     start = _time(periods[0])
     shown = [mark for mark in marks(changes, current) if start <= mark.time < _LAST_TIME][-_MOST_MARKS:]
@@ -72,10 +71,10 @@ def graphs(periods: Sequence[Entry], changes: Sequence[Entry], current: View) ->
     return [Graph(panel.title, _svg(panel, shown, spans, limits)) for panel in panels(periods, current)]
 
 
-def panels(periods: Sequence[Entry], current: View) -> list[Panel]:
+def panels(periods: Sequence[Recorded], current: View) -> list[Panel]:
     days = _column(periods, "time") / _DAY
     main = target_text(current.main)
-    means = Line("period's mean", days, _column(periods, "mean"), drawing.GREY, "dots")
+    means = Line("period's mean", days, _column(periods, "mean"), plots.GREY, "dots")
     risks = _column(periods, "risk")
     back = max(_SMOOTHING, len(periods) // 50)
     smooth = Line(f"mean of {back}", days, _moving_risk(_column(periods, "judged"), risks, back))
@@ -83,7 +82,7 @@ def panels(periods: Sequence[Entry], current: View) -> list[Panel]:
         x=days,
         thresholds={main: _column(periods, f"threshold:{main}")},
         values=means if current.kind in ("score", "loss") else None,  # other kinds' are not on the threshold's scale
-        risks=[smooth, Line("one period", days, risks, drawing.GREY, "dots")],
+        risks=[smooth, Line("one period", days, risks, plots.GREY, "dots")],
         targets={f"target {plain_alpha(current.risk_target):f}": current.risk_target},
         bounds={"L+ bound": _column(periods, "lplus_bound")} if current.kind == "loss" else {},
         is_of_losses=current.kind == "loss",
@@ -93,7 +92,7 @@ def panels(periods: Sequence[Entry], current: View) -> list[Panel]:
     return course.panels()
 
 
-def marks(changes: Sequence[Entry], current: View) -> list[Mark]:
+def marks(changes: Sequence[Recorded], current: View) -> list[Mark]:
     """The onsets of incidents, and what people did, in order of time."""
     found = []
     opened = [change for change in changes if change["type"] == "incident"]
@@ -107,7 +106,7 @@ def marks(changes: Sequence[Entry], current: View) -> list[Mark]:
     return sorted(found)
 
 
-def incidents(periods: Sequence[Entry]) -> list[tuple[float, float]]:
+def incidents(periods: Sequence[Recorded]) -> list[tuple[float, float]]:
     """The spans of time in which the pooled window was in an incident. The last may have no end."""
     starts = []
     for is_incident, run in groupby(periods, lambda period: meaning_of(period["health"]).is_incident):
@@ -122,7 +121,7 @@ def _svg(
     """Small enough to read on a phone. The margins are fixed, so that the graphs' times line up."""
     figure = Figure(figsize=(4.5, 2.8))
     axes = figure.add_axes((0.14, 0.23, 0.79, 0.68))
-    drawing.draw(axes, panel)
+    plots.draw(axes, panel)
     for start, end in spans:
         axes.axvspan(start / _DAY, min(end, limits[1]) / _DAY, color=_RED, alpha=0.1, linewidth=0, zorder=0)
     _draw_marks(axes, marks, limits)
@@ -156,7 +155,7 @@ def _draw_marks(axes: Axes, marks: Sequence[Mark], limits: tuple[float, float]) 
         middle = (mark.time - limits[0]) / (limits[1] - limits[0])
         left = min(max(middle - width / 2, 0), 1 - width)
         if left >= free_from:
-            drawing.write(
+            plots.write(
                 axes, left + width / 2, 1.02, mark.label, transform=axes.transAxes, color=mark.colour, ha="center"
             )
             free_from = left + width + _LABEL_WIDTH
@@ -167,10 +166,10 @@ def _moving_risk(judged: Floats, risks: Floats, back: int) -> Floats:
     before = np.zeros(back)
     total_judged = np.append(before, np.cumsum(judged))
     total_losses = np.append(before, np.nancumsum(judged * risks))
-    return drawing.moving_risk(total_judged, total_losses, back)
+    return plots.moving_risk(total_judged, total_losses, back)
 
 
-def _whose(change: Entry) -> str:
+def _whose(change: Recorded) -> str:
     return f"{_short(change['group'])}: " if "group" in change else ""
 
 
@@ -179,9 +178,9 @@ def _short(name: str) -> str:
     return shown if len(shown) <= _LONGEST_NAME else shown[: _LONGEST_NAME - 1] + "…"
 
 
-def _column(periods: Sequence[Entry], name: str) -> Floats:
+def _column(periods: Sequence[Recorded], name: str) -> Floats:
     return np.array([float(entry.get(name, "nan")) for entry in periods])
 
 
-def _time(entry: Entry) -> float:
+def _time(entry: Recorded) -> float:
     return float(entry["time"])

@@ -19,10 +19,8 @@ from cpstream.client.lookups import Snapshot, only
 from cpstream.client.state import State, target_text
 from cpstream.errors import Unavailable
 from cpstream.store import published
-from cpstream.store.connection import unless_failed
-from cpstream.web.query import Query, query_of
-from cpstream.web.replies import NO_CACHE, json_reply, number
-from cpstream.web.service import Service, service_of
+from cpstream.store.requests import unless_failed
+from cpstream.web.service import NO_CACHE, Query, Service, json_reply, number, query_of, service_of
 
 THRESHOLD_PARAMETERS = Query._fields
 THRESHOLDS_PARAMETERS = tuple(name for name in Query._fields if name != "group")

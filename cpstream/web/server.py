@@ -15,7 +15,7 @@ import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from cpstream.web.replies import problem_text
+from cpstream.web.service import problem_text
 
 MAX_CONNECTIONS = 1000
 HEADER_SECONDS = 5

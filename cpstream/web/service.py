@@ -1,16 +1,25 @@
-"""What the routes work with."""
+"""What the routes share: the service that they work with, a URL's parameters, and replies in JSON."""
 
 import asyncio
-from collections.abc import Callable
+import logging
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import lru_cache
+from http import HTTPStatus
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl
 
+import orjson
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import Response
 
 from cpstream.client.cache import Cache
-from cpstream.config import Config
-from cpstream.errors import Unavailable
-from cpstream.store.connection import Server
+from cpstream.config_file import Config
+from cpstream.errors import ConfigError, NotFound, OutcomeUnknown, Unavailable
+from cpstream.schema import spell
+from cpstream.store.server import Server
 
 _T = TypeVar("_T")
 
@@ -46,3 +55,118 @@ class Service:
 def service_of(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
+
+
+# The parameters in a look-up's URL.
+
+
+MAX_QUERY_BYTES = 2048
+"""The names in a query become keys of the client's cache."""
+
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+
+
+class Query(NamedTuple):
+    """The client's arguments of the same names."""
+
+    alpha: float | None = None
+    method: str | None = None
+    group: str | None = None
+    model: str | None = None
+    fallback: bool = False
+    default: float | None = None
+
+
+def query_of(request: Request, allowed: tuple[str, ...]) -> Query:
+    """A parameter that is unknown or given twice is refused, since passing over it would answer another question."""
+    return _parse(request.scope["query_string"], allowed)
+
+
+@lru_cache(maxsize=4096)  # parsing takes longer than a cached look-up does
+def _parse(raw: bytes, allowed: tuple[str, ...]) -> Query:
+    if len(raw) > MAX_QUERY_BYTES:
+        raise HTTPException(400, f"the query is longer than {MAX_QUERY_BYTES} bytes")
+    try:
+        pairs = parse_qsl(raw.decode(), keep_blank_values=True, errors="strict")
+    except UnicodeDecodeError:
+        raise HTTPException(400, "the query is not UTF-8") from None
+    values: dict[str, Any] = {}
+    for name, text in pairs:
+        if name not in allowed:
+            raise HTTPException(400, f"there is no parameter {name!r}; this route takes {', '.join(allowed) or 'none'}")
+        if name in values:
+            raise HTTPException(400, f"{name} is given twice")
+        values[name] = _PARSERS[name](name, text) if name in _PARSERS else text
+    return Query(**values)
+
+
+def _number(name: str, text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if math.isnan(value):
+        raise HTTPException(400, f"{name} must be a number, not {text!r}")
+    return value
+
+
+def _flag(name: str, text: str) -> bool:
+    if text.lower() not in _FLAGS:
+        raise HTTPException(400, f"{name} must be true or false, not {text!r}")
+    return _FLAGS[text.lower()]
+
+
+_PARSERS: dict[str, Callable[[str, str], Any]] = {"alpha": _number, "default": _number, "fallback": _flag}
+
+
+# Replies in JSON, and errors as the problem details of RFC 9457.
+
+
+logger = logging.getLogger(__name__)
+
+NO_CACHE = {"Cache-Control": "no-cache"}
+"""A proxy must ask again each time, or it would serve a threshold past `max_stale`."""
+
+_STATUSES = {ConfigError: 400, NotFound: 404, Unavailable: 503, OutcomeUnknown: 504}
+
+
+def number(value: float | None) -> float | str | None:
+    """JSON has no infinity, and JavaScript compares null as 0. So an infinite number goes as text.
+
+    >>> number(0.5), number(-math.inf)
+    (0.5, '-Infinity')
+    """
+    if value is not None and math.isinf(value):
+        return spell(value)
+    return value
+
+
+def json_reply(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """Any float that may be infinite must have gone through `number`."""
+    return Response(orjson.dumps(content), status, headers, "application/json")
+
+
+def problem_text(status: int, detail: str) -> bytes:
+    return orjson.dumps({"title": HTTPStatus(status).phrase, "status": status, "detail": detail})
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(problem_text(status, detail), status, headers, "application/problem+json")
+
+
+async def _refused(request: Request, error: HTTPException) -> Response:
+    return problem(error.status_code, error.detail, error.headers)
+
+
+async def _failed(request: Request, error: Exception) -> Response:
+    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    return problem(status, str(error))
+
+
+async def _broke(request: Request, error: Exception) -> Response:
+    logger.error("a bug in cpstream, which we would like to hear of", exc_info=error)
+    return problem(500, "a bug in cpstream; the server's log has the details")
+
+
+ERROR_HANDLERS: dict[Any, Any] = {HTTPException: _refused, **dict.fromkeys(_STATUSES, _failed), Exception: _broke}
+"""For Starlette: the reply to each kind of exception."""

@@ -4,13 +4,13 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, Final, final
+from typing import Any, Final, NamedTuple, final
 
 from cpstream.core.core import Core
-from cpstream.events.decoded import Case, Event
-from cpstream.schema.events import MAX_REJECTED
+from cpstream.events.decode import original
+from cpstream.events.decoded import Case, Event, Origin
+from cpstream.schema import MAX_REJECTED, MAX_REJECTED_BYTES, Problem, StreamId, spell_id
 from cpstream.store.rebuilds import Skips
-from cpstream.store.rejected import Rejection, rejection_of
 
 _now: Final[Any] = time.monotonic
 
@@ -60,3 +60,44 @@ class Batch:
             if _now() >= until:
                 return False
         return True
+
+
+# The copies of events that could not be used.
+
+
+_OUR_NAMES = (b"source_id", b"reason", b"detail", b"batch_index")
+_OUR_BYTES = 512
+_LONGEST_DETAIL = 400
+_MOST_FIELDS = 128
+
+
+class Rejection(NamedTuple):
+    id: StreamId
+    problem: Problem
+    entry: list[bytes | str]
+    """For the stream of rejected events: why, and then as much of the original as fits."""
+
+
+def rejection_of(origin: Origin, problem: Problem) -> Rejection:
+    detail = problem.detail.encode(errors="replace")[:_LONGEST_DETAIL]
+    entry: list[bytes | str] = [
+        "reason",
+        str(problem.reason),
+        "detail",
+        detail,
+        "source_id",
+        spell_id(origin.stream_id),
+    ]
+    if origin.row >= 0:
+        entry += ["batch_index", str(origin.row)]
+    room = MAX_REJECTED_BYTES - _OUR_BYTES
+    flat = original(origin)[: 2 * _MOST_FIELDS]
+    for name, value in zip(flat[::2], flat[1::2], strict=True):
+        if name in _OUR_NAMES:
+            name = b"field:" + name
+        if len(name) > room:
+            break
+        value = value[: room - len(name)]
+        entry += [name, value]
+        room -= len(name) + len(value)
+    return Rejection(origin.stream_id, problem, entry)

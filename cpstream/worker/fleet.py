@@ -9,16 +9,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cpstream.config import CalibratorConfig, Config
-from cpstream.config.file import parse_config, read_file
+from cpstream.config import CalibratorConfig
+from cpstream.config_file import Config, parse_config, read_file
 from cpstream.errors import ConfigError, Unavailable
-from cpstream.schema.wording import first_few
-from cpstream.store import discovery
+from cpstream.store import inspection
 from cpstream.store.address import Address
 from cpstream.store.compatibility import check_compatible
-from cpstream.store.connection import Refused, Server, request
 from cpstream.store.keys import Keys
-from cpstream.worker.throttled import ThrottledLog
+from cpstream.store.requests import Refused, request
+from cpstream.store.server import Server
+from cpstream.wording import first_few
+from cpstream.worker.reporting import ThrottledLog
 
 logger = logging.getLogger(__name__)
 
@@ -200,7 +201,7 @@ class Fleet:
         """The names of the events streams that match a pattern, as far as Redis tells."""
         found: set[str] = set()
         try:
-            for names in discovery.stream_names(self._server, self._prefix):
+            for names in inspection.stream_names(self._server, self._prefix):
                 found.update(filter(self.plan.config.pattern_for, names))
                 if self._stopping.wait(_SCAN_PAUSE):
                     break

@@ -1,4 +1,4 @@
-"""The state that `cpstream rebuild` builds from the stream, and what it lacks of the stored one. Nothing is written."""
+"""A rebuild: the state that `cpstream rebuild` builds from the stream, and an owner's catching up from there."""
 
 import math
 from collections import Counter
@@ -9,22 +9,22 @@ import numpy as np
 
 from cpstream._arrays import Floats
 from cpstream.config import CalibratorConfig
+from cpstream.core.changes import Changes
 from cpstream.core.core import Core
 from cpstream.core.halves import unpack
 from cpstream.core.seen import fingerprint_of
 from cpstream.core.snapshot import calibrator_fields
 from cpstream.core.window import Window
+from cpstream.events.decode import Decoder, EntryDecoder
 from cpstream.events.decoded import Case, Event, Label, Observation, Prediction
-from cpstream.ingest.decode import Decoder
-from cpstream.ingest.entries import EntryDecoder
-from cpstream.schema.spelling import LAST_ID, parse_id, spell
-from cpstream.store import rebuilds
-from cpstream.store.connection import Server
+from cpstream.schema import LAST_ID, StreamId, parse_id, spell
+from cpstream.store import published, rebuilds
 from cpstream.store.keys import Keys
-from cpstream.store.loading import empty_core, read_hashes, restore
-from cpstream.store.pausing import at_rest, unreadable
+from cpstream.store.loading import Loaded, Rebuilding, empty_core, read_hashes, restore
+from cpstream.store.peeking import at_rest, unreadable
 from cpstream.store.rebuilds import Asked, Skip
 from cpstream.store.records import Damaged
+from cpstream.store.server import Server
 from cpstream.store.stream import Held, Position, StreamReader, inspect_stream
 from cpstream.worker.batch import Batch
 
@@ -185,7 +185,7 @@ def _count_losses(built: Built) -> None:
         assert built.before.join is not None
         if half.is_finished:
             joined += [] if slot in halves else [half.since]
-        elif not built.before.join.places.is_dropped(half):
+        elif not built.before.join.slots.is_dropped(half):
             is_kept = slot in halves and unpack(halves[slot], 0).since == half.since
             waiting += [] if is_kept else [half.since]
     built.lost_halves = built.survey.count_unexplained(np.array(waiting))
@@ -195,3 +195,59 @@ def _count_losses(built: Built) -> None:
 def _times(window: Window) -> Floats:
     """In order, which is also that of arrival."""
     return window.log.column("time", window.engine.first, window.log.end)
+
+
+# A rebuild under way: after damage that was found at loading, or because it was asked for.
+
+
+_OWN_RECORDS = ("settings", "rebuild")  # which no earlier owner can have made
+
+
+class Rebuild:
+    """While it lasts, the runner reads the stream and writes nothing, so the old hashes stand."""
+
+    def __init__(self, loaded: Loaded, why: Rebuilding) -> None:
+        self._core = loaded.core
+        self.why = why
+        self.since = min([loaded.now, *(asked.at for asked in why.asked)])
+        """The time as of which the old hashes stand."""
+        self._old_hash = loaded.old_hash
+        self._target: int | None = None
+        self._news = Changes()
+        self._must_catch_up = bool(why.asked) or why.seen_until > self._core.last_id
+
+    def is_new(self, stream_id: StreamId) -> bool:
+        """Whether no earlier owner has seen this entry."""
+        return stream_id > self.why.seen_until
+
+    def has_caught_up(self, count: int, backlog: int) -> bool:
+        """Call it after each batch. It goes by the stream as it was at first, which may grow as fast as it is read."""
+        self._keep_news(self._core.collect())
+        self._target = self._target or count + backlog
+        return not (self._must_catch_up and backlog and count < self._target)
+
+    def finish(self, now: float) -> None:
+        """Record what happened meanwhile, and the rebuild itself."""
+        core = self._core
+        core.changes = self._news
+        detail = f"{self.why.damage or 'it was asked for'}; {self.why.remedy}"
+        old_health = self._old_hash.get("health")
+        health = core.models.live.pooled.fields()["health"]
+        if old_health not in (None, health):  # an incident that the rebuild ends gets no recovery of its own
+            detail += f"; health went from {old_health} to {health}"
+        core.record("rebuild", now, published.thresholds(self._old_hash), detail)
+        if self.why.is_lossy or (self.why.damage and self._has_fewer_events()):
+            core.tallies.note_lossy_rebuild(now)
+
+    def _keep_news(self, changes: Changes) -> None:
+        """The windows and the halves are left out, since all will be written anyway."""
+        for change in changes.records:
+            if self.is_new(change.id) or change.type in _OWN_RECORDS:
+                self._news.record(change, change.id, change.at, change.model, change.group)
+        self._news.timeline += [(closed_at, entry) for closed_at, entry in changes.timeline if self.is_new(closed_at)]
+
+    def _has_fewer_events(self) -> bool:
+        """Whether the model that was live has."""
+        model = self._core.models.find(self._old_hash.get("model", ""))
+        events = self._old_hash.get("events", "")
+        return events.isdecimal() and model is not None and model.pooled.log.end < int(events)

@@ -1,24 +1,24 @@
 """What a runner tells people: log lines, and the series that scrapes see."""
 
 import logging
-from collections.abc import Iterable, Sequence
+import math
+import time
+from collections.abc import Hashable, Iterable, Sequence
 
 from cpstream.config import CalibratorConfig
 from cpstream.core.changes import RETIMED, Changes
 from cpstream.core.core import Core
 from cpstream.core.snapshot import calibrator_fields, model_fields
-from cpstream.export.status import OWN_FIELDS, CalibratorStatus, SeriesKey
 from cpstream.monitors.base import Change
-from cpstream.schema.published import Fields
-from cpstream.schema.spelling import parse_id, spell_id
+from cpstream.schema import Fields, parse_id, spell_id
 from cpstream.store import history
 from cpstream.store.keys import Keys
 from cpstream.store.lease import Lease
 from cpstream.store.loading import Loaded
 from cpstream.store.publisher import Published
-from cpstream.store.rejected import Rejection
 from cpstream.store.stream import Reading
-from cpstream.worker.throttled import ThrottledLog
+from cpstream.worker.batch import Rejection
+from cpstream.worker.metrics import OWN_FIELDS, CalibratorStatus, SeriesKey
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +29,25 @@ _ALARMS = {
     "risk_alarm": "the loss at the threshold is above its target",
     "budget_alarm": "the mean loss is above the budget",
 }
+
+
+class ThrottledLog:
+    """Log lines for conditions that last or repeat. Any thread may use it: at worst, two say one thing at once."""
+
+    def __init__(self) -> None:
+        self._said: dict[Hashable, float] = {}
+
+    def warn(
+        self, topic: Hashable, message: str, again_after: float = math.inf, trace: bool | BaseException = False
+    ) -> None:
+        now = time.monotonic()
+        if topic not in self._said or now - self._said[topic] >= again_after:
+            self._said[topic] = now
+            logger.warning("%s", message, exc_info=trace)
+
+    def over(self, topic: Hashable) -> bool:
+        """The condition has ended. Returns whether it had been reported."""
+        return self._said.pop(topic, None) is not None
 
 
 class Reporter:

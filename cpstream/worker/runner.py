@@ -37,27 +37,59 @@ from functools import partial
 from typing import Any
 
 from cpstream.core.changes import Changes
-from cpstream.export.status import Status
-from cpstream.ingest.decode import Decoder
-from cpstream.ingest.entries import EntryDecoder
-from cpstream.schema.events import MAX_REJECTED
-from cpstream.schema.spelling import parse_id, spell_id
+from cpstream.events.decode import Decoder, EntryDecoder
+from cpstream.schema import MAX_REJECTED, parse_id, spell_id
 from cpstream.store import published, rebuilds
 from cpstream.store.commits import CommitBuilder, Slice
-from cpstream.store.connection import Request, Server, request
 from cpstream.store.keys import Keys
 from cpstream.store.lease import Lease
 from cpstream.store.loading import Loaded
 from cpstream.store.operations import Operation
 from cpstream.store.publisher import Published, Publisher
 from cpstream.store.records import Damaged
-from cpstream.store.rejected import Rejection
+from cpstream.store.requests import Request, request
+from cpstream.store.server import Server
 from cpstream.store.stream import StreamReader
-from cpstream.worker.batch import Batch
-from cpstream.worker.pacing import BatchSize, TimeBudget
-from cpstream.worker.rebuilding import Rebuild
-from cpstream.worker.reporting import Reporter
-from cpstream.worker.throttled import ThrottledLog
+from cpstream.worker.batch import Batch, Rejection
+from cpstream.worker.metrics import Status
+from cpstream.worker.rebuild import Rebuild
+from cpstream.worker.reporting import Reporter, ThrottledLog
+
+# How the loop's time is shared out.
+
+
+class TimeBudget:
+    """Time for publishing groups' hashes. It builds up at half the rate of the clock, to a limit."""
+
+    _LIMIT = 2.0
+
+    def __init__(self) -> None:
+        self._seconds = self._LIMIT
+        self._as_of = time.monotonic()
+
+    def available(self) -> float:
+        now = time.monotonic()
+        self._seconds = min(self._seconds + (now - self._as_of) / 2, self._LIMIT)
+        self._as_of = now
+        return self._seconds
+
+    def spend(self, seconds: float) -> None:
+        self._seconds -= seconds
+
+
+class BatchSize:
+    """How many things to take at once: as many as fit the time that is allowed, going by the last time."""
+
+    _MOST = 65_536
+
+    def __init__(self, first: int) -> None:
+        self.size = first
+
+    def adjust(self, taken: int, took: float, aim: float) -> None:
+        if taken >= self.size or (taken and took > 2 * aim):
+            fitting = taken * aim / max(took, 1e-6)
+            self.size = int(min(max(fitting, self.size / 8, 1), 4 * self.size, self._MOST))
+
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cpstream.files import open_rows
-from cpstream.schema.naming import Naming
+from cpstream.events.files import open_rows
+from cpstream.events.naming import Naming
 
 START = datetime(2026, 3, 11, 9, 30)
 CLEAN = "time,group,loss\n" + "".join(f"{START + timedelta(hours=3 * k)},g{k % 2},0.{k + 11}\n" for k in range(40))

@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from cpstream.schema.wording import moment
-from cpstream.views.folding import fold
+from cpstream.store.history import fold
+from cpstream.wording import moment
 from tests.support.storing import START, send
 
 FAULT = 1500  # the event, and the second, from which one group's errors are five times as large

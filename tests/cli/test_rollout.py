@@ -6,7 +6,7 @@ import re
 import pytest
 from rich.console import Console
 
-from cpstream.cli import promote, view
+from cpstream.cli import rollout, status
 from cpstream.client import reports
 from tests.support.storing import Owner
 from tests.support.workers import Feed
@@ -25,7 +25,7 @@ def owner(server):
 @pytest.fixture
 def run(cli, server, owner, monkeypatch):
     """Runs a command, and lets the worker read what it sent."""
-    monkeypatch.setattr(promote, "_SETTLING", 0)
+    monkeypatch.setattr(rollout, "_SETTLING", 0)
 
     def command(*words, **options):
         result = cli(*words, "--redis-url", server.url, **options)
@@ -97,7 +97,7 @@ def test_status_shows_a_stream_that_nobody_reads(run, server):
 
 
 @pytest.mark.parametrize("width", [60, 80, 100, 160])
-@pytest.mark.parametrize("render", [view.calibrators, view.every_method])
+@pytest.mark.parametrize("render", [status.calibrators, status.every_method])
 def test_a_narrow_terminal_loses_no_number(render, width, run, owner):
     rows = "y_true,y_pred\n" + "".join(f"{k * 123456.789},0\n" for k in range(400))
     run("send", "m", "-", "--model", "a-model-with-quite-a-long-name", input=rows)

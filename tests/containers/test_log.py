@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from cpstream.containers.log import Log
+from cpstream.containers import Log
 
 NAMES = ["time", "value", "weight"]
 

@@ -7,7 +7,7 @@ from collections import deque
 import numpy as np
 import pytest
 
-from cpstream.containers.sorted_values import SortedValues
+from cpstream.containers import SortedValues
 
 SHAPES = {
     "steady": lambda rng, step: rng.random(),

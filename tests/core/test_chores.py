@@ -22,7 +22,7 @@ def groups():
 
 
 def waiting(core):
-    return core.join.places.pending()
+    return core.join.slots.pending()
 
 
 def filled_groups(core):

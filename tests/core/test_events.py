@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cpstream.schema.events import EVENT_FIELDS
+from cpstream.schema import EVENT_FIELDS
 from tests.support.engine import Engine
 
 

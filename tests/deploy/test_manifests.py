@@ -9,8 +9,8 @@ from contextlib import ExitStack
 import pytest
 import yaml
 
-from cpstream.cli import models
-from cpstream.config import load_config
+from cpstream.cli import demo
+from cpstream.config_file import load_config
 from tests.support.servers import free_port, until
 from tests.support.workers import CPSTREAM, ROOT, toml
 
@@ -36,7 +36,7 @@ def test_compose(program):
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
     mounts = [volume for service in services.values() for volume in service.get("volumes", ())]
     assert all((ROOT / mount["source"]).exists() for mount in mounts if mount["type"] == "bind")
-    assert load_config(DEPLOY / "compose/cpstream.toml") == models.CONFIG
+    assert load_config(DEPLOY / "compose/cpstream.toml") == demo.CONFIG
 
 
 def test_the_dockerfile_copies_what_exists_and_is_not_root():

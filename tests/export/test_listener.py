@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from prometheus_client.core import GaugeMetricFamily
 
-from cpstream.export import http
+from cpstream.worker import http
 from tests.support.workers import http_get
 
 WELL = SimpleNamespace(alive=True, ready=True, redis_up=True)

@@ -8,7 +8,7 @@ import pytest
 from prometheus_client import generate_latest
 
 from cpstream._compiled import CORE
-from cpstream.export.collector import StatusCollector
+from cpstream.worker.metrics import StatusCollector
 from tests.support.histories import add
 from tests.support.storing import Owner
 from tests.support.workers import ROOT

@@ -3,7 +3,7 @@
 import pytest
 
 from cpstream.config import CalibratorConfig
-from cpstream.export.status import CalibratorStatus, SeriesKey
+from cpstream.worker.metrics import CalibratorStatus, SeriesKey
 from tests.support.storing import Owner
 from tests.support.workers import Feed, losses
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pytest
 
 from cpstream import Calibrator, Client, backtest
-from cpstream.files import open_rows
-from cpstream.ingest.values import entries_of, table_of
-from cpstream.schema.naming import Naming
+from cpstream.events.files import open_rows
+from cpstream.events.frames import entries_of, table_of
+from cpstream.events.naming import Naming
 from tests.ingest.ways import ALL, FILES, TABLES
 from tests.support.storing import Owner
 from tests.support.workers import Feed, toml

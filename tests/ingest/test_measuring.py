@@ -8,7 +8,7 @@ from librt.vecs import vec
 
 from cpstream import scores
 from cpstream.events.decoded import Forecast
-from cpstream.kinds.measuring import class_scores, interval_score, interval_width
+from cpstream.events.measuring import class_scores, interval_score, interval_width
 from cpstream.measures import MEASURES
 
 OF_CLASSES = {

@@ -6,9 +6,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from cpstream.ingest.packing import pack
-from cpstream.ingest.values import table_of
-from cpstream.schema.naming import Naming
+from cpstream.events.frames import table_of
+from cpstream.events.json_text import pack
+from cpstream.events.naming import Naming
 from tests.ingest.ways import ALL
 from tests.support.engine import Engine, raw
 from tests.support.storing import Owner

@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 from librt.vecs import vec
 
-from cpstream.containers.sorted_values import SortedValues
+from cpstream.containers import SortedValues
 from cpstream.methods import METHODS
 from cpstream.methods.base import AdaptiveMethod
 

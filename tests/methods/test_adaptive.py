@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cpstream import codec
-from cpstream.containers.sorted_values import SortedValues
+from cpstream.containers import SortedValues
 from cpstream.store import migrate
 from tests.methods.simulation import (
     cold_offer,

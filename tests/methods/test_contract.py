@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from cpstream.methods import METHODS
-from cpstream.methods._ranks import Ranks, shared_ranks
 from cpstream.methods.aci import Aci
 from cpstream.methods.base import AdaptiveMethod, DecisionMethod, WindowMethod
-from cpstream.methods.split import Split
+from cpstream.methods.ranks import Ranks, shared_ranks
+from cpstream.methods.rules import Split
 from tests.methods.simulation import method
 from tests.support import oracle
 from tests.support.engine import Engine

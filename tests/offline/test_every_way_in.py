@@ -10,14 +10,14 @@ import pyarrow as pa
 import pytest
 
 from cpstream import Calibrator
+from cpstream.cli.inputs import feed, open_file
 from cpstream.cli.options import FileOptions
-from cpstream.cli.reading import feed, open_file
 from cpstream.config import CalibratorConfig
+from cpstream.core.feeder import Feeder
 from cpstream.core.snapshot import hash_fields
-from cpstream.ingest.packing import pack
-from cpstream.ingest.values import table_of
-from cpstream.offline.feeder import Feeder
-from cpstream.schema.events import EVENT_FIELDS
+from cpstream.events.frames import table_of
+from cpstream.events.json_text import pack
+from cpstream.schema import EVENT_FIELDS
 from tests.ingest.ways import write_csv
 from tests.support import scenarios
 from tests.support.engine import Engine, batches, raw

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from cpstream.store import export_file, importing, pausing
+from cpstream.store import backup, peeking
 from cpstream.store.address import parse_address
-from cpstream.store.connection import Server
 from cpstream.store.keys import Keys
 from cpstream.store.records import STAMP
+from cpstream.store.server import Server
 from tests.support.histories import FUTURE, add, scenario
 from tests.support.killing import killed_at_each_point
 from tests.support.marks import slow_but
@@ -146,7 +146,7 @@ def test_a_commit_waits_while_the_state_is_read(server, rng):
         owner.turn()
         return stored(server) == before and owner.runner.is_writing
 
-    assert pausing.at_rest(Server(parse_address(server.url)), KEYS, read)
+    assert peeking.at_rest(Server(parse_address(server.url)), KEYS, read)
     owner.catch_up()
     assert feed.wrong() == {}
 
@@ -163,13 +163,13 @@ def test_the_state_is_read_again_if_a_commit_lands_all_the_same(server, rng):
             owner.catch_up()
         return sizes[-1]
 
-    assert pausing.at_rest(Server(parse_address(server.url)), KEYS, read) == "10"
+    assert peeking.at_rest(Server(parse_address(server.url)), KEYS, read) == "10"
 
 
 def test_a_full_server_can_be_exported(server, command, exported):
     server.client.config_set("maxmemory", 1)
     command("export", "m", exported.with_name("again"))
-    assert list(export_file.read(exported.with_name("again")))[1:] == list(export_file.read(exported))[1:]
+    assert list(backup.read(exported.with_name("again")))[1:] == list(backup.read(exported))[1:]
 
 
 def test_a_damaged_state_is_not_exported_and_an_earlier_file_stands(server, command, exported):
@@ -214,16 +214,16 @@ def test_a_name_that_has_events_is_refused_whether_they_are_read_or_not(server, 
 
 
 def test_an_event_that_comes_during_an_import_is_not_lost(server, command, exported, monkeypatch):
-    writes = importing._writes
+    writes = backup._writes
     monkeypatch.setattr(
-        importing, "_writes", lambda *record: server.client.xadd("cpstream:{copy}:events", {"a": 1}) and writes(*record)
+        backup, "_writes", lambda *record: server.client.xadd("cpstream:{copy}:events", {"a": 1}) and writes(*record)
     )
     assert "copy has events" in command("import", exported, "--as", "copy", exit_code=1)
     assert server.client.keys("cpstream:{copy}:*") == ["cpstream:{copy}:events"]
 
 
 def test_an_import_that_redis_loses_a_part_of_changes_nothing(server, command, exported, monkeypatch):
-    writes = importing._writes
+    writes = backup._writes
 
     def forgetful(key, record):
         if record[:2] == ["counts", "events"]:
@@ -231,7 +231,7 @@ def test_an_import_that_redis_loses_a_part_of_changes_nothing(server, command, e
         return writes(key, record)
 
     with monkeypatch.context() as patched:
-        patched.setattr(importing, "_writes", forgetful)
+        patched.setattr(backup, "_writes", forgetful)
         assert "try again" in command("import", exported, "--as", "copy", exit_code=1)
     assert not server.client.keys("cpstream:{copy}:*")
     command("import", exported, "--as", "copy")
@@ -247,7 +247,7 @@ def test_each_command_may_be_killed_at_any_point(server, start_worker, command, 
     start_worker(server.url, {"m": settings, "copy": settings}).ready()
     command("export", "m", path)
     for _ in killed_at_each_point("export", "m", path, *redis):
-        assert len(list(export_file.read(path))) > 10
+        assert len(list(backup.read(path))) > 10
 
     for _ in killed_at_each_point("import", path, "--as", "copy", *redis):
         if server.client.exists("cpstream:{copy}:events"):  # the last script has run

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from cpstream import Client, ConfigError, NotFound
-from cpstream.store import export_file, records
+from cpstream.store import backup, records
 from cpstream.store.keys import Keys
 from tests.support.histories import FUTURE
 from tests.support.servers import Cluster, until
@@ -118,7 +118,7 @@ def test_a_compressed_export(thirty, command, tmp_path):
 
 def test_an_export_of_a_later_stored_format_is_refused(command, tmp_path):
     with (tmp_path / "file").open("wb") as file:
-        export_file.write(file, [["about", {"name": "m", "format": 4}]])
+        backup.write(file, [["about", {"name": "m", "format": 4}]])
     assert "holds stored format 4" in command("import", tmp_path / "file", exit_code=1)
 
 

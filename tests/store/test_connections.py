@@ -12,7 +12,8 @@ import pytest
 
 from cpstream import Client, OutcomeUnknown, Unavailable
 from cpstream.store.address import parse_address
-from cpstream.store.connection import NotNow, Server, request, unless_failed
+from cpstream.store.requests import NotNow, request, unless_failed
+from cpstream.store.server import Server
 from tests.support.proxy import Proxy
 from tests.support.servers import Cluster, free_port, until
 from tests.support.workers import Feed, losses

@@ -7,8 +7,8 @@ import pytest
 from cpstream import Client, NotFound, Unavailable
 from cpstream.store import operations, published
 from cpstream.store.address import parse_address
-from cpstream.store.connection import Server
 from cpstream.store.keys import Keys
+from cpstream.store.server import Server
 from tests.support.histories import FUTURE, add
 from tests.support.storing import Owner, stored
 from tests.support.workers import Feed

@@ -3,10 +3,11 @@
 import pytest
 
 from cpstream.store.address import parse_address
-from cpstream.store.connection import Refused, Server
 from cpstream.store.keys import Keys
 from cpstream.store.lease import Lease
 from cpstream.store.records import STAMP
+from cpstream.store.requests import Refused
+from cpstream.store.server import Server
 from tests.support.storing import Owner
 from tests.support.workers import Feed, losses
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from cpstream.schema.spelling import spell
+from cpstream.schema import spell
 from cpstream.store.records import STAMP
 from tests.support.engine import Engine, batches, raw
 from tests.support.histories import SETTINGS, add, history, scenario

@@ -7,7 +7,7 @@ import numpy as np
 
 from cpstream import codec
 from cpstream.config import CalibratorConfig
-from cpstream.containers.log import Log
+from cpstream.containers import Log
 from cpstream.monitors.drift import Drift
 
 

@@ -3,9 +3,8 @@
 from cpstream.config import CalibratorConfig
 from cpstream.core.core import Core
 from cpstream.core.snapshot import hash_fields
-from cpstream.ingest.decode import Decoder
-from cpstream.ingest.entries import EntryDecoder
-from cpstream.store.rejected import rejection_of
+from cpstream.events.decode import Decoder, EntryDecoder
+from cpstream.worker.batch import rejection_of
 
 
 def raw(id_, fields):

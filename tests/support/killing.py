@@ -6,10 +6,10 @@ import os
 import signal
 
 from cpstream.cli import main
-from cpstream.store.connection import Server
+from cpstream.store.server import Server
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["cpstream.cli.rebuild", "cpstream.cli.backup", "tests.support.killing"])
+_FORKS.set_forkserver_preload(["cpstream.cli.rebuild", "cpstream.cli.manage", "tests.support.killing"])
 
 
 def killed_at_each_point(*arguments):

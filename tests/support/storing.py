@@ -6,17 +6,16 @@ from unittest import mock
 import redis
 
 from cpstream.config import CalibratorConfig
-from cpstream.export.collector import StatusCollector
-from cpstream.export.status import Status
 from cpstream.store import loading
 from cpstream.store.address import parse_address
-from cpstream.store.connection import Server, request
 from cpstream.store.keys import Keys
 from cpstream.store.lease import Lease
-from cpstream.worker.pacing import TimeBudget
-from cpstream.worker.runner import Runner, Shared
-from cpstream.worker.throttled import ThrottledLog
-from cpstream.worker.turns import take_turns
+from cpstream.store.requests import request
+from cpstream.store.server import Server
+from cpstream.worker.loop import take_turns
+from cpstream.worker.metrics import Status, StatusCollector
+from cpstream.worker.reporting import ThrottledLog
+from cpstream.worker.runner import Runner, Shared, TimeBudget
 
 START = 1_700_000_000
 

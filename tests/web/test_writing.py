@@ -9,9 +9,8 @@ import signal
 import pytest
 
 from cpstream import Client
-from cpstream.schema.events import EVENT_FIELDS, MAX_NESTING
-from cpstream.web.bodies import MAX_BRACKETS, MAX_EVENTS, MAX_FIELDS
-from cpstream.web.writing import MAX_BODY_BYTES
+from cpstream.schema import EVENT_FIELDS, MAX_NESTING
+from cpstream.web.writing import MAX_BODY_BYTES, MAX_BRACKETS, MAX_EVENTS, MAX_FIELDS
 from tests.support.api import BEARER, TOKEN, call, get, post, redis_and_serve, token_option
 from tests.support.storing import Owner
 from tests.support.workers import ROOT, toml

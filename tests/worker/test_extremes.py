@@ -10,7 +10,7 @@ import pytest
 from cpstream import Client
 from cpstream.config import CalibratorConfig
 from cpstream.errors import ConfigError
-from cpstream.export.collector import StatusCollector
+from cpstream.worker.metrics import StatusCollector
 from tests.support.storing import Owner, published
 from tests.support.workers import Feed
 

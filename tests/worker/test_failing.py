@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
-from cpstream.config.file import parse_config
-from cpstream.export.collector import StatusCollector
+from cpstream.config_file import parse_config
 from cpstream.store.address import parse_address
 from cpstream.worker import Worker, loop
+from cpstream.worker.metrics import StatusCollector
 from cpstream.worker.reporting import Reporter
 from tests.support.servers import until
 from tests.support.workers import Feed, losses, toml

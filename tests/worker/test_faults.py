@@ -10,7 +10,8 @@ from collections import Counter
 import pytest
 import redis
 
-from cpstream.config import CalibratorConfig, Config
+from cpstream.config import CalibratorConfig
+from cpstream.config_file import Config
 from cpstream.core.core import Core
 from cpstream.core.window import Window
 from cpstream.store import loading

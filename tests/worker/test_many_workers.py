@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cpstream.store.roster import Notice
-from cpstream.worker.balance import assign
+from cpstream.worker.renewer import assign
 from tests.support.servers import until
 from tests.support.workers import Feed, losses
 

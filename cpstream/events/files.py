@@ -1,0 +1,226 @@
+"""Files as people save them, read as the entries that a producer would send, in constant memory.
+
+A file's first bytes say what format it is in, and its name plays no part. `delimited` or `objects` reads it into rows
+of text, and `Rows` has that text respelled and renamed.
+"""
+
+import gzip
+import heapq
+import io
+import os
+import random
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
+from typing import IO, Any, NamedTuple
+
+from rich.console import Console
+from rich.progress import Progress
+
+from cpstream.errors import CpstreamError
+from cpstream.events import delimited, objects, respelling
+from cpstream.events.cells import Cell, as_cell
+from cpstream.events.columns import LONGEST_ROW, Exact, FieldPicker, FileRow, Source
+from cpstream.events.doubts import TIMES_COMPARED, Lookalikes
+from cpstream.events.naming import Naming
+from cpstream.events.renaming import Renamer
+from cpstream.events.respelling import UNUSUAL, Numbers, Times
+from cpstream.schema import EVENT_FIELDS, Unusable
+
+_SAMPLE = 1000
+_BATCH_BYTES = 4 << 20
+_NUMBERS = {"probs", *(name for name, field in EVENT_FIELDS.items() if field.type in ("number", "label"))}
+_ARRAYS = {name for name, field in EVENT_FIELDS.items() if field.type == "array"}
+_WHOLE = re.compile(r"-?\d+\.0")  # as pandas writes an integer column that has a gap
+
+
+class Line(NamedTuple):
+    number: int
+    """The line where the row starts or, in Parquet and a JSON array, its place from 1."""
+    fields: dict[str, bytes]
+    """By our names, with values as a producer would write them to the stream."""
+    problem: str | None
+    """Why the row can't be sent at all."""
+
+
+class Rows:
+    """An open file. Its first rows are read at once, to learn how it spells numbers and dates."""
+
+    columns: set[str]
+    """The event fields that the first rows have, by our names."""
+
+    def __init__(
+        self, source: Source, picker: FieldPicker, date_order: str | None, warn: Callable[[str], None]
+    ) -> None:
+        sample = next(_batches(source.rows, _SAMPLE), None)
+        if not sample:
+            raise CpstreamError("the file has a header but no rows")
+        self._rows = chain(sample, source.rows)
+        self._field_of = picker.naming.field_of
+        self._renamer = Renamer(picker.naming)
+        self._warn = warn
+
+        cells = [cell for _, fields, _ in sample for cell in fields.items()]
+        self.columns = {self._field_of[name] for name, _ in cells}
+        self._numeric = self._names_of(_NUMBERS)
+        self._arrays = self._names_of(_ARRAYS)
+        self._time_names = self._names_of({"time"})
+        numbers = [(name, text) for name, text in cells if name in self._numeric or name in self._time_names]
+        self._numbers = Numbers(numbers, source.separator, warn)
+        self._with_points = set(filter(self._numbers.has_points, self._numeric | self._time_names))
+        self._times = Times([text for name, text in cells if name in self._time_names], date_order)
+
+        for warning in picker.missing():
+            warn(warning)
+        for field in ("group", "id"):
+            whole = next(
+                (text for name, text in cells if self._field_of[name] == field and _WHOLE.fullmatch(text)), None
+            )
+            if whole:
+                warn(f"Warning: a {field} is exact text, so {whole!r} is not the same {field} as {whole[:-2]!r}.")
+
+    def batches(self, size: int, needs_time: bool) -> Iterator[list[Line]]:
+        """Up to `size` rows at a time. Unless the calibrator `needs_time`, `time` is passed on as it stands.
+
+        Warnings about the file as a whole come after the last batch.
+        """
+        if needs_time and self._times.are_day_numbers:
+            self._warn(
+                "Warning: time looks like a spreadsheet's day numbers, but is read as Unix seconds; save it as dates."
+            )
+        numeric = self._numeric | self._time_names if needs_time else self._numeric
+        times = _TimeSample()
+        groups = Lookalikes()
+        for rows in _batches(self._rows, size):
+            lines = [self._line(row, numeric, needs_time) for row in rows]
+            times.add(rows, self._time_names)
+            groups.add(line.fields["group"] for line in lines if "group" in line.fields)
+            yield lines
+        for doubt in (self._times.order_doubt(times.in_file_order()), groups.doubt()):
+            if doubt:
+                self._warn(f"Warning: {doubt}.")
+
+    def _line(self, row: FileRow, numeric: set[str], needs_time: bool) -> Line:
+        number, cells, problem = row
+        fields: dict[str, Cell] = {}
+        for name, text in cells.items():
+            if name in numeric:
+                is_plain = name in self._with_points and text.rstrip("0123456789.") in ("", "-")
+                if not is_plain and UNUSUAL.search(text):
+                    text = self._numbers.respelled(name, text, number)
+            if name in self._arrays and not isinstance(text, Exact):
+                text = respelling.as_json(text)
+            if needs_time and name in self._time_names:
+                text = self._times.respelled(text, number)
+            try:
+                fields[name] = text.encode("utf-8", "surrogateescape")
+            except UnicodeEncodeError:
+                return Line(number, {}, f"{name} is not valid Unicode")
+        try:
+            ours = self._renamer.renamed(fields)
+        except Unusable as why:
+            return Line(number, {}, why.problem.detail)
+        if problem or not ours:
+            return Line(number, {}, problem or "it has none of the event fields")
+        return Line(number, {field: as_cell(cell) for field, cell in ours.items()}, None)
+
+    def _names_of(self, fields: set[str]) -> set[str]:
+        return {name for name, field in self._field_of.items() if field in fields}
+
+
+class _TimeSample:
+    """The times of a few rows from all over a file. Each row draws a lot, and the lowest lots stay."""
+
+    def __init__(self) -> None:
+        self._draw = random.Random(0).random
+        self._kept: list[tuple[float, int, str]] = []
+
+    def add(self, rows: list[FileRow], names: set[str]) -> None:
+        drawn = [
+            (self._draw(), number, cells[name][:100]) for number, cells, _ in rows for name in names if name in cells
+        ]
+        self._kept = heapq.nsmallest(TIMES_COMPARED, self._kept + drawn)
+
+    def in_file_order(self) -> list[str]:
+        return [time for _, _, time in sorted(self._kept, key=lambda kept: kept[1])]
+
+
+def _batches(rows: Iterator[FileRow], size: int) -> Iterator[list[FileRow]]:
+    while True:
+        batch = []
+        room = _BATCH_BYTES
+        for row in islice(rows, size):
+            batch.append(row)
+            room -= sum(map(len, row[1].values()))
+            if room < 0:
+                break
+        if not batch:
+            return
+        yield batch
+
+
+_GZIP = b"\x1f\x8b"
+_PARQUET = b"PAR1\x15"
+
+
+@contextmanager
+def open_rows(
+    path: str | os.PathLike[str],
+    naming: Naming,
+    encoding: str,
+    date_order: str | None,
+    quoting: bool,
+    warn: Callable[[str], None],
+) -> Iterator[Rows]:
+    """The rows of a CSV, JSON or Parquet file, or of standard input for `-`. Text may be compressed with gzip.
+
+    `date_order` is "dmy" or "mdy". Without `quoting`, a quote in a CSV file is plain text.
+    Raises `CpstreamError` for a file that can't be read, or that has no rows.
+    """
+    picker = FieldPicker(naming)
+    with ExitStack() as stack:
+        raw: Any = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+        if sys.stderr.isatty() and path != "-":
+            size = os.path.getsize(path)
+            if size:
+                progress = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+                raw = progress.wrap_file(raw, size, description="Reading")
+        source = _source(io.BufferedReader(raw), encoding, quoting, picker, warn)
+        yield Rows(source, picker, date_order, warn)
+
+
+def _source(raw: Any, encoding: str, quoting: bool, picker: FieldPicker, warn: Callable[[str], None]) -> Source:
+    start = raw.peek(len(_PARQUET))
+    if start.startswith(_PARQUET):
+        return Source(objects.rows(raw, picker))
+    if start.startswith(_GZIP):
+        raw = gzip.GzipFile(fileobj=raw)
+    # Bytes that aren't text pass through, to be refused only in a field that matters.
+    pieces = _pieces(io.TextIOWrapper(raw, encoding, "surrogateescape", newline=""))
+    top = []
+    for piece in pieces:
+        top.append(piece)
+        if piece.strip() or len(top) == delimited.TITLE_LINES:
+            break
+    if top and objects.ARRAY_START.match(top[-1]):
+        return Source(objects.array_rows(chain(top, pieces), picker))
+    return delimited.read(_lines(chain(top, pieces)), picker, quoting, warn)
+
+
+def _pieces(text: IO[str]) -> Iterator[str]:
+    """The lines, with a long one in several pieces."""
+    try:
+        while piece := text.readline(LONGEST_ROW):
+            yield piece
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise CpstreamError(f"the gzip file is damaged or cut short: {error}") from None
+
+
+def _lines(pieces: Iterator[str]) -> Iterator[str]:
+    for number, line in enumerate(pieces, 1):
+        if len(line) == LONGEST_ROW:
+            raise CpstreamError(f"line {number} is longer than {LONGEST_ROW >> 20} MiB")
+        yield line

@@ -1,0 +1,146 @@
+"""A model against the live one, on live traffic of the same periods. docs/models.md has the method.
+
+Each period gives a difference of two means. Their weighted mean gets an interval from a t e-process, so it may be
+looked at after every period.
+"""
+
+import math
+from typing import ClassVar, Final, final
+
+from cpstream.monitors.periods import Sum
+from cpstream.schema import Fields
+
+_FEWEST_PERIODS: Final = 10
+_PRIOR: Final = 4.0  # the precision of the e-process's prior on the effect, in periods
+_LARGEST: Final = 1e100  # losses are clipped to it, so that their squares stay finite
+_SHOWN: Final = ("loss", "risk", "size")
+
+
+@final
+class Side:
+    """One model's cases in the open period, or its means over the closed ones."""
+
+    stored: ClassVar[tuple[str, ...]] = ("cases", "sums")
+
+    def __init__(self) -> None:
+        self.cases = 0
+        self.sums = {name: Sum() for name in (*_SHOWN, "square", "infinite")}
+
+    def add(self, loss: float, risk: float, size: float, weight: float) -> None:
+        self.cases += 1
+        self.sums["risk"].add(risk, weight)
+        self.sums["size"].add(size, weight)
+        self.sums["infinite"].add(0.0 if loss < math.inf else 1.0, weight)
+        if math.isfinite(loss):
+            clipped = min(max(loss, -_LARGEST), _LARGEST)
+            self.sums["loss"].add(clipped, weight)
+            self.sums["square"].add(clipped * clipped, weight)
+
+    def include(self, period: "Side", weight: float) -> None:
+        """Take in a closed period. Its finite losses count with `weight`."""
+        self.cases += period.cases
+        self.sums["loss"].add(period.sums["loss"].mean(), weight)
+        for name in ("risk", "size", "infinite"):
+            self.sums[name].include(period.sums[name])
+
+    def fields(self, prefix: str) -> Fields:
+        means = {prefix + name: self.sums[name].mean() for name in (*_SHOWN, "infinite")}
+        return {name: mean for name, mean in means.items() if not math.isnan(mean)}
+
+
+@final
+class Comparison:
+    stored: ClassVar[tuple[str, ...]] = (
+        *("by", "own", "live", "own_closed", "live_closed"),
+        *("periods", "differences", "reweighted", "squares", "least_spread"),
+    )
+
+    def __init__(self) -> None:
+        self._start("")
+
+    def _start(self, by: str) -> None:
+        self.by = by
+        """The name of the loss."""
+        self.own = Side()
+        self.live = Side()
+        self.own_closed = Side()
+        self.live_closed = Side()
+        self.periods = 0
+        self.differences = Sum()  # by each period's weight
+        self.reweighted = Sum()  # the same by the squared weights, which with their squares gives their spread
+        self.squares = Sum()
+        self.least_spread = 0.0
+
+    def side(self, by: str, is_live: bool) -> Side | None:
+        """Where a case with a loss of this name goes. Losses of different names can't be compared.
+
+        The live model's first case in a period names the loss. If the name is new, the comparison starts again.
+        """
+        if by != self.by and (not self.by or (is_live and not self.live.cases)):
+            self._start(by)
+        if by != self.by:
+            return None
+        return self.live if is_live else self.own
+
+    def close_period(self) -> None:
+        own = self.own
+        live = self.live
+        self.own = Side()
+        self.live = Side()
+        if not own.cases or not live.cases:
+            return
+        ours = own.sums["loss"]
+        theirs = live.sums["loss"]
+        weight = ours.weight * theirs.weight / (ours.weight + theirs.weight) if ours.weight else 0.0
+        self.own_closed.include(own, weight)
+        self.live_closed.include(live, weight)
+        if not weight * weight:
+            return
+        difference = ours.mean() - theirs.mean()
+        self.periods += 1
+        self.differences.add(difference, weight)
+        self.reweighted.add(difference, weight * weight)
+        self.squares.add(difference * difference, weight * weight)
+        if abs(own.cases - live.cases) > 1:  # a shadow has the same cases, but for the one that closed a period
+            self.least_spread += weight * weight * _variance_of_difference(own, live)
+
+    def fields(self, confidence: float) -> Fields:
+        fields: Fields = {"verdict": "undecided", "compared": self.own_closed.cases}
+        if self.own_closed.cases:
+            fields["compared_by"] = self.by
+            fields.update(self.own_closed.fields("compared_"))
+            fields.update(self.live_closed.fields("compared_live_"))
+        if self.periods:
+            difference = self.differences.mean()
+            margin = self._margin(confidence)
+            fields["difference"] = difference
+            fields["difference_low"] = difference - margin
+            fields["difference_high"] = difference + margin
+            more_infinite = self.own_closed.sums["infinite"].mean() > self.live_closed.sums["infinite"].mean()
+            if difference - margin > 0:
+                fields["verdict"] = "worse"
+            elif difference + margin < 0 and not more_infinite:
+                fields["verdict"] = "better"
+        return fields
+
+    def _margin(self, confidence: float) -> float:
+        """Half the width of the interval: the e-process reaches 1/(1 − confidence) for any difference outside it."""
+        count = float(self.periods)
+        limit = (count + _PRIOR) * (1 - math.pow((1 - confidence) ** 2 * _PRIOR / (count + _PRIOR), 1 / count))
+        if count < _FEWEST_PERIODS or limit >= count:
+            return math.inf
+        mean = self.differences.mean()
+        squared = self.reweighted
+        spread = self.squares.total - 2 * mean * squared.total + mean * mean * squared.weight
+        return math.sqrt(limit / (1 - limit / count) * max(spread, self.least_spread)) / self.differences.weight
+
+
+def _variance_of_difference(own: Side, live: Side) -> float:
+    """Of the two means, if each model's cases were drawn at random from those of both."""
+    losses = Sum()
+    squares = Sum()
+    for side in (own, live):
+        losses.include(side.sums["loss"])
+        squares.include(side.sums["square"])
+    variance = max(squares.mean() - losses.mean() * losses.mean(), 0.0)
+    return sum(variance / max(side.sums["loss"].effective_count(), 1.0) for side in (own, live))

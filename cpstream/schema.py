@@ -1,0 +1,311 @@
+"""What producers, workers and readers must agree on: the event fields, the published fields and their spellings."""
+
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+# How names, numbers and stream IDs are written in keys and hashes.
+
+
+NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
+StreamId = tuple[int, int]
+"""(milliseconds, sequence number), which sort as Redis sorts them."""
+LAST_ID = (2**64, 0)
+"""It comes after every entry's."""
+
+
+def name_problem(name: str) -> str | None:
+    """Why `name` can't be a calibrator's, if it can't."""
+    return None if NAME.fullmatch(name) else f"{name!r} is not 1 to 64 of the characters A-Z a-z 0-9 _ . -"
+
+
+def spell(value: float | str) -> str:
+    """A hash value: the shortest decimal that round-trips, or an infinity that every language parses.
+
+    >>> [spell(x) for x in (3, 15.0, 0.1, -math.inf, "ok")]
+    ['3', '15', '0.1', '-Infinity', 'ok']
+    """
+    if isinstance(value, float):
+        if math.isinf(value):
+            return "Infinity" if value > 0 else "-Infinity"
+        return str(value).removesuffix(".0")
+    return str(value)
+
+
+def plain_alpha(alpha: float | Decimal | str) -> Decimal:
+    """α as it was written, less trailing zeros. Format it with `:f`.
+
+    >>> f"{plain_alpha(1e-5):f} {plain_alpha('0.10'):f}"
+    '0.00001 0.1'
+    """
+    return Decimal(str(alpha)).normalize()
+
+
+def parse_id(text: str | bytes) -> StreamId:
+    """
+    >>> parse_id(b"1700000000000-3")
+    (1700000000000, 3)
+    """
+    milliseconds, sequence = text.split("-") if isinstance(text, str) else text.split(b"-")
+    return int(milliseconds), int(sequence)
+
+
+def spell_id(stream_id: StreamId) -> str:
+    return f"{stream_id[0]}-{stream_id[1]}"
+
+
+# The event fields, their limits, and the reasons for which an event is rejected.
+#
+# The table below is the only list of the fields. Streams, files, frames, the clients and the `fields` setting all
+# take their names and types from it.
+
+
+MAX_FIELD_BYTES = 1 << 20
+MAX_NAME_BYTES = 128
+"""Of a group, a model or an id, in UTF-8."""
+MAX_STEPS = 10_000
+"""Numbers in one array."""
+MAX_PACKED_ROWS = 10_000
+MAX_NESTING = 32
+"""Of the JSON in a payload or a packed entry."""
+HALF_BYTES = 256
+"""What a waiting prediction or label counts towards `max_pending_bytes`, apart from its arrays."""
+MAX_REJECTED = 10_000
+MAX_REJECTED_BYTES = 4096
+
+BATCH = "batch"
+"""The field of a packed entry. It holds events, and is not itself an event field."""
+
+
+class EventField(NamedTuple):
+    name: str
+    type: Literal["number", "array", "label", "name", "time", "flag"]
+    nulls: frozenset[bytes] = frozenset()
+    """Texts that mean that the field is absent, besides the empty one."""
+
+
+_NULLS = frozenset({b"null", b"NULL", b"None", b"nil", b"undefined"})
+_NANS = frozenset({b"nan", b"NaN", b"NAN", b"-nan", b"np.float64(nan)", b"np.float32(nan)"})
+
+EVENT_FIELDS = {
+    field.name: field
+    for field in (
+        EventField("score", "number"),
+        EventField("loss", "number"),
+        EventField("certainty", "number"),
+        EventField("steps", "array"),
+        EventField("weights", "array", _NULLS),
+        EventField("losses", "array"),
+        EventField("y_true", "label"),
+        EventField("y_pred", "number"),
+        EventField("y_lower", "number"),
+        EventField("y_upper", "number"),
+        EventField("scale", "number", _NULLS),
+        EventField("probs", "array"),
+        EventField("group", "name"),
+        EventField("time", "time", _NULLS),
+        EventField("model", "name"),
+        EventField("id", "name"),
+        EventField("served", "number", _NULLS | _NANS),
+        EventField("weight", "number", _NULLS),
+        EventField("reset", "flag"),
+        EventField("cp_warm", "flag"),
+        EventField("cp_promote", "name"),
+        EventField("cp_reset_group", "name"),
+    )
+}
+
+
+class Reason(StrEnum):
+    """Why an event was rejected. The values are public: they label a metric."""
+
+    NO_VALUE = "no_value"
+    NOT_A_NUMBER = "not_a_number"
+    OUT_OF_RANGE = "out_of_range"
+    BAD_CURVE = "bad_curve"
+    BAD_TIME = "bad_time"
+    BAD_NAME = "bad_name"
+    TOO_LARGE = "too_large"
+    PENDING_FULL = "pending_full"
+    BAD_JSON = "bad_json"
+
+
+class Problem(NamedTuple):
+    """What is wrong with one event."""
+
+    reason: Reason
+    detail: str
+
+
+class Unusable(Exception):
+    """One event can't be used. This is bad remote input, never a bug, and it stops nothing."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.problem = Problem(reason, detail)
+
+
+# The published fields.
+#
+# The table below is the only list of them. A row gives a hash field its metric, and its line in
+# docs/published.md. A field that has labels is written NAME:LABEL:LABEL in the hash.
+
+
+SCHEMA = 1
+"""The version of the published hashes. Adding a field does not change it."""
+
+MAX_CHANGES = 10_000
+"""Entries that the stream of changes keeps."""
+
+Fields = dict[str, float | str]
+"""Values by their full names in a hash."""
+
+Scope = Literal["window", "group", "pooled", "challenger", "calibrator"]
+"""Which hashes have a field: all, the groups', the pooled ones, those of these that aren't live, or only `current`."""
+
+
+class PublishedField(NamedTuple):
+    name: str
+    metric: str | None
+    """Without the prefix `cpstream_`. One that ends in `_total` is a counter."""
+    meaning: str
+    labels: tuple[str, ...] = ()
+    scope: Scope = "window"
+
+    @property
+    def is_counter(self) -> bool:
+        return self.metric is not None and self.metric.endswith("_total")
+
+
+_TARGET = ("method", "alpha")
+_COMPARED = {"loss": "mean loss", "risk": "risk", "size": "mean size", "infinite": "share of infinite losses"}
+_F = PublishedField
+
+# fmt: off
+PUBLISHED_FIELDS = (
+    _F("threshold", "threshold", "The current threshold; +Inf while none qualifies.", _TARGET),
+    _F("threshold", None, "The main threshold."),
+    _F("main", "main_info", "1, with the main threshold's method and alpha as labels."),
+    _F("health", "health", "1, with the window's health as the label state."),
+    _F("health_since", "health_timestamp_seconds", "When the health last changed."),
+    _F("health_observed", "health_observed", "In an incident: the risk or level since its onset."),
+    _F("health_usual", "health_usual", "In an incident: the target or usual level to compare that with."),
+    _F("recent_risk", "recent_risk", "The risk over the last 20 periods."),
+    _F("recent_risk_low", "recent_risk_low", "The lower end of its interval."),
+    _F("recent_risk_high", "recent_risk_high", "The upper end of its interval."),
+    _F("recent_target", "recent_target", "The alpha that the recent risk aims at."),
+    _F("recent_size", "recent_size", "The mean size of the sets over the last 20 periods."),
+    _F("needs", None, "The smallest window that can give a finite threshold.", _TARGET),
+    _F("risk_mean", "risk_mean", "Mean of L+ for the window's loss curves at the threshold.", _TARGET),
+    _F("risk_bound", "risk_bound", "Bound of L+ for the window's loss curves at the threshold.", _TARGET),
+    _F("accepted", "accepted", "The share of a decision window that is above the threshold.", _TARGET),
+    _F("judged", "judged_total", "Observations judged before they entered the window.", _TARGET),
+    _F("judged_loss", "judged_loss_total", "Loss incurred by the observations judged.", _TARGET),
+    _F("judged_size", "judged_size_total", "Sum of the widths or sizes of the sets that were judged.", _TARGET),
+    _F("judged_sized", "judged_sized_total", "Observations whose set had a finite width or size.", _TARGET),
+    _F("risk_alarms", "risk_alarms_total", "Risk alarms raised.", _TARGET),
+    _F("risk_alarm_at", "risk_alarm_timestamp_seconds", "When the risk alarm last went off; 0 if never.", _TARGET),
+    _F("risk_evidence", "risk_evidence", "Evidence of too much risk, from 0 to 1, where it raises an alarm.", _TARGET),
+    _F("mean", "mean", "The plain mean of the window's losses."),
+    _F("lplus_mean", "lplus_mean", "Mean of L+ for the window's losses."),
+    _F("lplus_bound", "lplus_bound", "Upper bound on the mean loss, at the configured confidence."),
+    _F("over_max", "window_over_max", "Losses above max_loss now in the window."),
+    _F("budget", "budget", "The mean loss that the owner can accept."),
+    _F("budget_probability", "budget_probability", "Probability that L+ is within the budget."),
+    _F("budget_alarms", "budget_alarms_total", "Budget alarms raised."),
+    _F("budget_alarm_at", "budget_alarm_timestamp_seconds", "When the budget alarm last went off; 0 if never."),
+    _F("budget_evidence", "budget_evidence", "Evidence of a mean loss over budget, from 0 to 1."),
+    _F("n", "window_observations", "Observations in the window."),
+    _F("effective_n", "effective_n", "How many equally weighted observations the window is worth."),
+    _F("mean_weight", None, "The mean weight of the window's observations."),
+    _F("holdout", None, "How many of the window's observations are holdout data."),
+    _F("events", "events_total", "Observations accepted."),
+    _F("status", "calibrated", "1 once the window is large enough for its thresholds, 0 while it warms."),
+    _F("updated_at", "updated_timestamp_seconds", "When the window last changed."),
+    _F("last_id", None, "The last stream ID that the hash reflects."),
+    _F("drift_alarms", "drift_alarms_total", "Drift alarms raised."),
+    _F("drift_alarm_at", "drift_alarm_timestamp_seconds", "When drift last raised an alarm; 0 if never."),
+    _F("drift_evidence", "drift_evidence", "Evidence of drift, from 0 to 1, where it raises an alarm."),
+    _F("drifting", "drifting", "1 while observations from before a detected change remain in the window."),
+    _F("schema", None, "The version of the hash's layout, which is 1."),
+    _F("kind", None, "The setting."),
+    _F("confidence", None, "The setting."),
+    _F("max_loss", None, "The setting."),
+    _F("max_weight", None, "The setting, if it is set."),
+    _F("p_values", None, "1, if the setting is on."),
+    _F("model", None, "The model that the hash describes; empty if it has no name."),
+    _F("judged_pooled_loss", "judged_pooled_loss_total", "Loss incurred at the pooled window's threshold.", _TARGET,
+       "group"),
+    _F("judged_pooled", "judged_pooled_total", "Decisions that were above the pooled window's threshold.", _TARGET,
+       "group"),
+    _F("groups", "groups", "Groups that have a window.", scope="pooled"),
+    _F("groups_unhealthy", "groups_unhealthy", "Groups that are in an incident.", scope="pooled"),
+    _F("groups_harmed", "groups_harmed", "Groups whose health is missing or over_budget.", scope="pooled"),
+    _F("groups_overflow", "groups_overflow_total", "Events whose group found no place under max_groups.",
+       scope="pooled"),
+    _F("group_alarm_at", "any_group_alarm_timestamp_seconds", "When any group last raised a risk or budget alarm.",
+       scope="pooled"),
+    _F("reset_id", None, "The stream ID of the model's last reset, if it has had one.", scope="pooled"),
+    _F("verdict", "verdict", "1, with the model's verdict against the live one as a label.", scope="challenger"),
+    _F("difference", "difference", "The model's mean loss less the live model's.", scope="challenger"),
+    _F("difference_low", "difference_low", "The lower end of its interval.", scope="challenger"),
+    _F("difference_high", "difference_high", "The upper end of its interval.", scope="challenger"),
+    _F("compared", "compared", "How many of the model's cases have been compared.", scope="challenger"),
+    _F("compared_by", None, "The name of the loss.", scope="challenger"),
+    *(
+        _F(f"compared_{side}{name}", None, f"The {whose} {meaning} in the compared periods.", scope="challenger")
+        for side, whose in (("", "model's"), ("live_", "live model's"))
+        for name, meaning in _COMPARED.items()
+    ),
+    _F("heartbeat_at", None, "When the owner last showed life, by the Redis clock.", scope="calibrator"),
+    _F("lag", None, "Seconds by which the owner's reading is behind the stream.", scope="calibrator"),
+    _F("owner", None, "The last worker to commit.", scope="calibrator"),
+    _F("revision", "revision", "The revision of the calibrator's settings.", scope="calibrator"),
+    _F("stream", None, "The setting, if it is set.", scope="calibrator"),
+    _F("fields", None, "The setting as JSON, if it is set.", scope="calibrator"),
+    _F("classes", None, "The setting as JSON, if it is set.", scope="calibrator"),
+    _F("measure", None, "The setting, if it is set.", scope="calibrator"),
+    _F("group_by", None, "The setting.", scope="calibrator"),
+    _F("models", None, "With max_models above 1, the models' names as a JSON array.", scope="calibrator"),
+    _F("event_at", "event_timestamp_seconds", "When the last observation of any model arrived.", scope="calibrator"),
+    _F("rejected", None, "Events that could not be used, for any reason.", scope="calibrator"),
+    _F("rejected", "rejected_total", "Entries that could not be used.", ("reason",), "calibrator"),
+    _F("rejected_at", "rejected_timestamp_seconds", "When an event was last rejected.", scope="calibrator"),
+    _F("skipped", "skipped_total", "Entries from another model than the last reset named.", scope="calibrator"),
+    _F("skipped_at", "skipped_timestamp_seconds", "When an event was last skipped.", scope="calibrator"),
+    _F("missed", "missed_total", "Entries removed from the stream before they were read.", scope="calibrator"),
+    _F("missed_at", "missed_timestamp_seconds", "When entries were last found to be missed.", scope="calibrator"),
+    _F("stream_replaced_at", None, "When the stream was last found to be a new one, if ever.", scope="calibrator"),
+    _F("pending", "pending", "Predictions and labels waiting for their other half.", scope="calibrator"),
+    _F("label_at", "label_timestamp_seconds", "When the last late label arrived.", scope="calibrator"),
+    _F("expired", "expired_total", "Predictions and labels dropped because the other half never came.",
+       scope="calibrator"),
+    _F("expired_at", "expired_timestamp_seconds", "When a prediction or a label last expired.", scope="calibrator"),
+    _F("defaulted", "defaulted_total", "Predictions that were given label_default.", scope="calibrator"),
+    _F("duplicates", "duplicates_total", "Events ignored because their id had come already.",
+       scope="calibrator"),
+    _F("lossy_rebuilds", "lossy_rebuilds_total", "Rebuilds after damage that lost observations or counters.",
+       scope="calibrator"),
+    _F("lossy_rebuild_at", "lossy_rebuild_timestamp_seconds", "When a rebuild last lost something; 0 if never.",
+       scope="calibrator"),
+    _F("change_at", "change_timestamp_seconds", "When a change of this type was last recorded.", ("type",),
+       "calibrator"),
+)
+# fmt: on
+
+_BY_SHAPE: Mapping[tuple[str, int], PublishedField] = {(row.name, len(row.labels)): row for row in PUBLISHED_FIELDS}
+
+
+def split_field(field: str) -> tuple[PublishedField | None, list[str]]:
+    """A hash field's row in the table, and the values of its labels. A later version's field has no row.
+
+    >>> row, labels = split_field("threshold:split:0.1")
+    >>> row.metric, dict(zip(row.labels, labels))
+    ('threshold', {'method': 'split', 'alpha': '0.1'})
+    """
+    name, *labels = field.split(":")
+    return _BY_SHAPE.get((name, len(labels))), labels
