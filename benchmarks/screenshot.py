@@ -25,5 +25,5 @@ with (
         image = Image.open(io.BytesIO(browser.screenshot(round(bottom) + 16)))
     finally:
         browser.close()
-    demo.communicate()
+    process.communicate()
 image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(ROOT / "docs/page.png", optimize=True)

@@ -1,5 +1,6 @@
 """Seeded random operations, against a plain sorted list."""
 
+from sortedcontainers import SortedList
 import math
 from bisect import bisect_left, bisect_right, insort
 from collections import deque
@@ -83,3 +84,16 @@ def test_it_starts_from_an_array_and_slides(draw, size, rng):
         del expected[bisect_left(expected, oldest)]
         check_near(values, expected, oldest)
     check_all(values, expected)
+
+
+def test_it_agrees_with_sortedcontainers_on_a_rolling_window(rng):
+    arrivals = [round(rng.gauss(0, 1), 2) for _ in range(5000)]
+    ours, theirs = SortedValues(), SortedList()
+    for index, value in enumerate(arrivals):
+        for values in (ours, theirs):
+            values.add(value)
+            if index >= 700:
+                values.remove(arrivals[index - 700])
+        rank = rng.randrange(len(theirs))
+        assert ours[rank] == theirs[rank]
+        assert ours.bracket(value) == (theirs.bisect_left(value), theirs.bisect_right(value))
