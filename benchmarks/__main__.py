@@ -39,7 +39,7 @@ BENCHMARKS = {
 }
 """Each one's module and function. A module with `ROWS` has rows that can be run alone, as in `shapes:loss,late`."""
 
-SPEED = {"shapes": 1, "groups": 1, "live": 1, "lookup": 3, "serve:rate": 3, "rebuild": 1}
+SPEED = {"shapes": 1, "groups": 1, "live": 1, "lookup": 5, "serve:rate": 3, "rebuild": 1}
 """The main figures, which the name `speed` stands for, and as many runs of each as keep the whole short."""
 _RUNS = 5
 
@@ -61,9 +61,7 @@ def _parse(choice):
 
 @click.command()
 @click.argument("choices", nargs=-1, metavar="[NAME[:ROW,...]]...")
-@click.option(
-    "--runs", type=click.IntRange(1), help=f"Take the median of this many: {_RUNS}, or fewer in speed."
-)
+@click.option("--runs", type=click.IntRange(1), help=f"Take the median of this many: {_RUNS}, or fewer in speed.")
 @click.option("--against", metavar="COMMIT|PATH", help="Also run this commit or installed checkout, and give ratios.")
 def main(choices, runs, against):
     usual_runs = {}

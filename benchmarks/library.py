@@ -1,18 +1,21 @@
 """`Client` and `Calibrator`, as a user's program calls them."""
 
+from benchmarks.builds import HERE
 from benchmarks.harness import CURRENT, Rate, baseline, deployment, in_process, measured, verdict
 from tests.support.workers import Feed
 
 
 def lookup(runs):
+    """Each build's client reads the same hash, which this checkout's worker publishes."""
+
     def measure(build):
-        with deployment(build, {"m": {}}) as (server, _):
-            Feed(server.client).send([{"loss": 0.5}] * 50).caught_up()
-            cached, uncached = in_process(build, "lookup", server.url)
-            bare = baseline("hget", server.port, CURRENT, "threshold:split:0.1")
+        cached, uncached = in_process(build, "lookup", server.url)
+        bare = baseline("hget", server.port, CURRENT, "threshold:split:0.1")
         return cached * 1e6, uncached * 1e6, bare * 1e6, cached / bare
 
-    found = measured(runs, measure)
+    with deployment(HERE, {"m": {}}) as (server, _):
+        Feed(server.client).send([{"loss": 0.5}] * 50).caught_up()
+        found = measured(runs, measure)
     cached, uncached, bare, ratio = found.medians
     yield f"{cached:.1f} µs; bare HGET {bare:.0f} µs; share of its time {verdict(ratio, 0.1, False)}"
     yield f"with no cache: {uncached:.0f} µs"

@@ -7,10 +7,10 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from benchmarks.harness import Rate, cpu_seconds, deployment, measured, verdict
+from benchmarks.harness import BUILDS, Rate, cpu_seconds, deployment, measured, verdict
 from tests.support.api import BEARER, token_option
 from tests.support.servers import free_port, until
 from tests.support.serving import ServeProcess
@@ -20,6 +20,7 @@ _CALIBRATOR = "/v1/calibrators/m"
 _LOOK_UP = f"{_CALIBRATOR}/threshold?alpha=0.1&group=eu&fallback=true"
 _TIMEOUT = 0.5
 _AT_ONCE = 16
+_TURNS_A_RUN = 3
 _MIB = 1 << 20
 # The limits on a body, from docs/http.md.
 _MAX_BODY_BYTES = 8 * _MIB
@@ -46,20 +47,21 @@ def _served(build):
 
 
 def _rate(runs):
+    """The servers stay up and take short turns, since the machine's speed drifts."""
+
     def measure(build):
-        with _served(build) as (_, serve):
-            base_rate, base_cpu = _load(empty, empty_url)
-            rate, cpu = _load(serve.process, serve.url + _LOOK_UP)
+        base_rate, base_cpu = _load(empty, empty_url)
+        rate, cpu = _load(serves[build].process, serves[build].url + _LOOK_UP)
         return rate, cpu * 1e6, base_rate, base_cpu * 1e6, rate / base_rate, base_cpu / cpu
 
     port = free_port()
     empty_url = f"http://127.0.0.1:{port}/"
-    empty = subprocess.Popen([sys.executable, "-m", "benchmarks.empty_route", str(port)])
-    try:
+    with ExitStack() as stack:
+        empty = stack.enter_context(subprocess.Popen([sys.executable, "-m", "benchmarks.empty_route", str(port)]))
+        stack.callback(empty.kill)
+        serves = {build: stack.enter_context(_served(build))[1] for build in BUILDS}
         until(lambda: http_get(empty_url))
-        found = measured(runs, measure)
-    finally:
-        empty.kill()
+        found = measured(_TURNS_A_RUN * runs, measure)
     rate, cpu, base_rate, base_cpu, ratio, cpu_ratio = found.medians
     yield f"cached look-ups {rate:,.0f} a second, an empty route {base_rate:,.0f}: {verdict(ratio, 0.7)}"
     yield f"  CPU for each: {cpu:.0f} and {base_cpu:.0f} µs, so {cpu_ratio:.2f} of the rate on a core"
@@ -69,7 +71,7 @@ def _rate(runs):
 def _load(process, url):
     """Requests a second, and the server's CPU seconds for each."""
     cpu_before = cpu_seconds(process)
-    report = subprocess.check_output(["wrk", "-t1", f"-c{_AT_ONCE}", "-d2s", url], text=True)
+    report = subprocess.check_output(["wrk", "-t1", f"-c{_AT_ONCE}", "-d1s", url], text=True)
     assert "Non-2xx" not in report, report
     requests = int(re.search(r"(\d+) requests in", report)[1])
     return float(re.search(r"Requests/sec: *([\d.]+)", report)[1]), (cpu_seconds(process) - cpu_before) / requests
