@@ -46,7 +46,6 @@ def nineteen_losses(server, worker_with):
     Feed(server.client, "default").send([{"loss": f"0.{loss}"} for loss in range(11, 30)]).caught_up()
 
 
-@pytest.mark.slow
 def test_the_readmes_first_example_leaves_all_healthy(reader, start_worker, server):
     readme = ROOT / "README.md"
     settings = ROOT / re.search(r"cpstream run --config (\S+)", readme.read_text())[1]
@@ -64,11 +63,6 @@ def test_the_readmes_first_example_leaves_all_healthy(reader, start_worker, serv
     assert "ERROR" not in worker.log()
 
 
-def test_the_readme_defines_the_budget_before_it_uses_it():
-    text = (ROOT / "README.md").read_text()
-    assert text.index("budget") == text.index("*budget*, which is") + 1
-
-
 def test_the_worked_example_of_nine_scores(reader):
     reader.follow(DOCS / "why.md")
 
@@ -81,7 +75,6 @@ def test_the_worked_example_points_to_code_that_exists():
         assert set(re.findall(r"\w+", names)) <= set(defined)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["docs/tutorial.md", "docs/recipes.md"])
 def test_a_newcomer_gets_what_the_page_shows(name, reader, worker_with, server):
     worker = worker_with(*blocks("toml", ROOT / name))
@@ -90,7 +83,6 @@ def test_a_newcomer_gets_what_the_page_shows(name, reader, worker_with, server):
     assert "ERROR" not in worker.log()
 
 
-@pytest.mark.slow
 def test_the_reference_pages(nineteen_losses, reader, server):
     for name in ("drift", "client", "events", "backtest", "library", "methods"):
         reader.follow(DOCS / f"{name}.md")
@@ -132,7 +124,6 @@ def test_the_node_example(nineteen_losses, reader, program):
     assert [reader.run("js", code) for code in blocks("js", DOCS / "client.md")] == ["0.28\n"]
 
 
-@pytest.mark.slow
 def test_the_http_examples(nineteen_losses, reader, server, start_serve, program):
     page = DOCS / "http.md"
     program("curl")

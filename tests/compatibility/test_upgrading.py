@@ -83,7 +83,6 @@ def test_new_fields_are_ignored_without_their_setting(server, start_worker, rng)
         assert space.settled(released | {"rejected": space.public()["rejected"]}) == {}  # copies have the new fields
 
 
-@pytest.mark.slow
 def test_the_released_acl_lines_serve_every_released_feature(server, start_worker):
     for user, rights in RELEASED_USERS.items():
         server.client.execute_command("ACL", "SETUSER", user, "on", ">s3cret", *rights.split())

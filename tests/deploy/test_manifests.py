@@ -29,6 +29,7 @@ def build(program, folder):
     return {(item["kind"], item["metadata"]["name"]): item for item in items}
 
 
+@pytest.mark.slow
 def test_compose(program):
     command = program("docker-compose"), "-f", DEPLOY / "compose/compose.yml", "config", "--format", "json"
     services = json.loads(output(*command))["services"]
@@ -49,6 +50,7 @@ def test_the_dockerfile_copies_what_exists_and_is_not_root():
     assert re.findall(r"^USER (\d+)$", text, re.MULTILINE) == ["10001"]
 
 
+@pytest.mark.slow
 def test_the_systemd_unit(program, tmp_path):
     unit = (DEPLOY / "systemd/cpstream.service").read_text().replace("/opt/cpstream/bin/cpstream", program("true"))
     (tmp_path / "cpstream.service").write_text(unit)
@@ -72,6 +74,7 @@ def test_the_units_reload_takes_a_good_file_and_fails_on_a_bad_one(server, start
     assert worker.owned() == {"m", "added"}
 
 
+@pytest.mark.slow
 def test_new_settings_reach_the_pods_without_replacing_them(program, tmp_path):
     folder = shutil.copytree(DEPLOY / "kubernetes", tmp_path / "kubernetes")
 
@@ -83,6 +86,7 @@ def test_new_settings_reach_the_pods_without_replacing_them(program, tmp_path):
     assert not any("subPath" in mount for mount in container["volumeMounts"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cpstream", "cpstream-serve"])
 def test_workers_and_servers_are_selected_apart(name, program):
     items = build(program, DEPLOY / "kubernetes")

@@ -16,9 +16,9 @@ from tests.support.workers import ROOT, Feed, losses
     "words",
     [
         "check config prometheus.yml",
-        pytest.param("test rules rules.test.yml", marks=pytest.mark.slow),
-        pytest.param("test rules rules.hours.test.yml", marks=pytest.mark.slow),
-        pytest.param("test rules rules.days.test.yml", marks=pytest.mark.slow),
+        "test rules rules.test.yml",
+        "test rules rules.hours.test.yml",
+        "test rules rules.days.test.yml",
     ],
 )
 def test_promtool(words, program):
@@ -78,7 +78,6 @@ def traffic(rng):
     }
 
 
-@pytest.mark.slow
 def test_every_panel_annotation_and_rule_has_finite_data(server, start_worker, start_prometheus, rng):
     def send():
         pipeline = server.client.pipeline(transaction=False)

@@ -7,8 +7,6 @@ import pytest
 from tests.support.servers import until
 from tests.support.workers import Feed
 
-pytestmark = pytest.mark.slow
-
 
 def scores(rng, count, above=0):
     return [{"score": above + rng.random(), "group": rng.choice(["eu", "us"])} for _ in range(count)]

@@ -12,8 +12,6 @@ from tests.support.servers import until
 from tests.support.storing import published
 from tests.support.workers import Feed
 
-pytestmark = pytest.mark.slow
-
 PAGE = DOCS / "operations.md"
 ETA = {"kind": "score"}
 TUESDAY_AT_TWO = round(datetime(2026, 3, 3, 14, tzinfo=UTC).timestamp())

@@ -16,8 +16,6 @@ from tests.support.browser import LAPTOP, PHONE, Browser
 from tests.support.servers import Cluster, until
 from tests.support.workers import CPSTREAM, ROOT, http_get
 
-pytestmark = pytest.mark.slow
-
 GROUP = "$a_$<i>&`x`東京"
 MODEL = '$\\q$"></svg><i>'
 LONG = "w" * 120
@@ -139,6 +137,7 @@ def test_the_index_leads_to_the_worst(server, site, show, browser, cli):
     assert browser.evaluate("location.href") == f"{site}/"
 
 
+@pytest.mark.slow
 def test_no_data_yet_and_then_some_without_a_click(server, site, show, browser):
     assert "No worker has taken a calibrator here yet" in show(f"{site}/")
     send(server, "m", [])
@@ -156,6 +155,7 @@ def test_no_data_yet_and_then_some_without_a_click(server, site, show, browser):
         ({"kind": "decision", "window": 100}, {"certainty": 0.9, "loss": 1}, "no case is acted on"),
     ],
 )
+@pytest.mark.slow
 def test_an_infinite_threshold(settings, event, why, server, site, show, browser):
     send(server, "m", [event] * 400, **settings)
     assert why in show(f"{site}/calibrators/m")
@@ -176,6 +176,7 @@ def test_a_dead_worker(server, site, show, browser):
     assert browser.each(".good") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
 def test_an_absent_redis(how, server, start_serve, show):
     send(server, "m", [{"score": 1}])
@@ -188,6 +189,7 @@ def test_an_absent_redis(how, server, start_serve, show):
         assert http_get(site + path)[0] == 503
 
 
+@pytest.mark.slow
 def test_a_crowd_is_turned_away_rather_than_queued(server, start_serve):
     serve = start_serve(server.url)
     server.process.send_signal(signal.SIGSTOP)
@@ -198,6 +200,7 @@ def test_a_crowd_is_turned_away_rather_than_queued(server, start_serve):
     assert serve.get("/").status == 200
 
 
+@pytest.mark.slow
 def test_pages_that_are_not_there(server, site, show):
     send(server, "m", [{"score": 1}])
     for path, status, words in [
@@ -209,6 +212,7 @@ def test_pages_that_are_not_there(server, site, show):
         assert http_get(f"{site}/calibrators/{path}")[0] == status
 
 
+@pytest.mark.slow
 def test_five_thousand_rows_of_which_two_are_damaged(server, site, browser):
     send(server, "m", [{"score": score % 7} for score in range(100)])
     pipeline = server.client.pipeline(transaction=False)
@@ -225,6 +229,7 @@ def test_five_thousand_rows_of_which_two_are_damaged(server, site, browser):
     assert [http_get(f"{site}/calibrators/{name}")[0] for name in ("m7", "m8")] == [500, 500]
 
 
+@pytest.mark.slow
 def test_the_rights_that_the_manual_gives(server, start_serve):
     send(server, "m", [{"score": score % 7, "group": "eu"} for score in range(200)])
     manual = (ROOT / "docs/redis.md").read_text()
@@ -238,6 +243,7 @@ def test_the_rights_that_the_manual_gives(server, start_serve):
     until(lambda: "<figure>" in serve.get("/calibrators/m").text)
 
 
+@pytest.mark.slow
 def test_on_a_cluster_with_a_node_away(start_server, start_worker, start_serve, browser):
     cluster = Cluster(start_server)
     names = list("abcdef")
@@ -257,6 +263,7 @@ def test_on_a_cluster_with_a_node_away(start_server, start_worker, start_serve, 
     assert sorted(browser.each("tbody th")) == [name for name in names if holders[name] is not away]
 
 
+@pytest.mark.slow
 def test_the_demo_shows_an_incident_and_a_verdict_within_two_minutes(show, browser):
     deadline = time.monotonic() + 120
     with subprocess.Popen([*CPSTREAM, "demo"], stdout=subprocess.PIPE, text=True) as demo:

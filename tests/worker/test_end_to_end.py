@@ -14,7 +14,6 @@ from tests.support.workers import Feed, losses
 SMALL = {"window": 60}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("file", ["electricity_prices.csv", "yeast_false_negatives.jsonl"])
 def test_the_real_streams_in_the_hash_the_scrape_and_replay(file, real_data, server, start_worker, cli):
     expected = json.loads((real_data / "expected.json").read_text())[file]
@@ -46,7 +45,6 @@ def test_before_any_event(server, start_worker):
     assert server.client.hget("cpstream:{m}:current", "updated_at") == fields["updated_at"]
 
 
-@pytest.mark.slow
 def test_sigkill_at_random_moments_loses_nothing_and_counts_nothing_twice(server, start_worker, rng):
     feed, done = Feed(server.client, **SMALL), threading.Event()
     worker = start_worker(server.url, {"m": SMALL | {"retain": 50, "p_values": True}}, lease="1s")
@@ -81,7 +79,6 @@ def test_sigterm_releases_the_lease_and_exits_zero(server, start_worker, rng):
     assert feed.wrong() == {}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("retain", [0, 70])
 def test_the_own_stream_is_trimmed_exactly(retain, server, start_worker, rng):
     feed = Feed(server.client, **SMALL).send(losses(rng, 15_000))
@@ -118,7 +115,6 @@ def test_rejected_entries_are_copied_with_their_reason(server, start_worker):
     assert sum(len(name) + len(value) for name, value in copy.items()) <= 4096
 
 
-@pytest.mark.slow
 def test_a_restart_with_other_settings_keeps_the_observations(server, start_worker):
     first = start_worker(server.url, {"m": {"kind": "score", "window": 200, "retain": 0}})
     feed = Feed(server.client).send([{"score": score, "group": "g"} for score in range(1, 201)])
@@ -130,7 +126,6 @@ def test_a_restart_with_other_settings_keeps_the_observations(server, start_work
         assert "threshold:split:0.1" not in fields
 
 
-@pytest.mark.slow
 def test_windows_and_groups_age_while_the_stream_is_quiet(server, start_worker):
     worker = start_worker(server.url, {"m": {"max_age": "1s", "max_groups": 1, "p_values": True}}).ready()
     feed = Feed(server.client).send([{"loss": 0.5, "group": "old"}, {"loss": 0.5, "group": "late"}])
@@ -143,7 +138,6 @@ def test_windows_and_groups_age_while_the_stream_is_quiet(server, start_worker):
     assert feed.hash()["groups_overflow"] == "1"
 
 
-@pytest.mark.slow
 def test_late_labels_wait_in_redis_through_a_kill(server, start_worker):
     settings = {"kind": "score", "label_timeout": "1h"}
     worker = start_worker(server.url, {"m": settings, "brief": settings | {"label_timeout": "200ms"}}, lease="1s")
@@ -160,7 +154,6 @@ def test_late_labels_wait_in_redis_through_a_kill(server, start_worker):
     assert not server.client.exists(feed.base + "pending")
 
 
-@pytest.mark.slow
 def test_prefixes_keep_teams_apart(server, start_worker, rng):
     feeds = [Feed(server.client, prefix=prefix, **SMALL).send(losses(rng, 50)) for prefix in ("a", "b*:c")]
     start_worker(server.url, {"m": SMALL}, "--prefix", "a")

@@ -60,7 +60,6 @@ def test_workers_join_and_leave(server, start_worker, rng):
     assert [feed.wrong() for feed in feeds] == [{}] * 7
 
 
-@pytest.mark.slow
 def test_sigterm_hands_over_without_waiting_for_the_lease(server, start_worker, rng):
     feed = Feed(server.client, **SMALL)
     owner = start_worker(server.url, {"m": SMALL}, lease="1h").ready()
@@ -72,7 +71,6 @@ def test_sigterm_hands_over_without_waiting_for_the_lease(server, start_worker, 
     until(lambda: standby.metric("events_total") == 12)  # what this process committed, not the lifetime's 42
 
 
-@pytest.mark.slow
 def test_a_frozen_worker_commits_nothing_when_it_wakes(server, start_worker, rng):
     feed = Feed(server.client, **SMALL)
     frozen = start_worker(server.url, {"m": SMALL}, lease="1s").ready()
