@@ -53,3 +53,10 @@ def test_a_reader_is_told_how_far_behind_the_worker_is(server):
 
         owner.catch_up()
         assert strict.lookup("m").lag == 0
+
+
+def test_a_hash_with_no_main_asks_for_a_current_worker(server):
+    Owner(server.url).catch_up()
+    server.client.hdel("cpstream:{m}:current", "main")
+    with Client(server.url, timeout=10) as client, pytest.raises(Unavailable, match="start a current worker"):
+        client.threshold("m")

@@ -1,12 +1,12 @@
 """Seeded random operations, against a plain sorted list."""
 
-from sortedcontainers import SortedList
 import math
 from bisect import bisect_left, bisect_right, insort
 from collections import deque
 
 import numpy as np
 import pytest
+from sortedcontainers import SortedList
 
 from cpstream.containers import SortedValues
 

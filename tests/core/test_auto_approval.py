@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.bench.approval import ALPHA, RECIPE, Tags, closed_loop
+from benchmarks.approval import ALPHA, RECIPE, Tags, closed_loop
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Whatever sets work off, no script is large, and a small change costs few bytes. tests/bench/turns.py times these."""
+"""Whatever sets work off, no script is large, and a small change costs few bytes. benchmarks/turns.py times these."""
 
 import json
 import time
