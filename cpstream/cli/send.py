@@ -22,11 +22,10 @@ from cpstream.cli.options import (
 from cpstream.config import CalibratorConfig
 from cpstream.core.changes import RETIMED
 from cpstream.errors import CpstreamError
-from cpstream.events import json_text
 from cpstream.events.decode import Decoder
 from cpstream.events.decoded import Case, Event, Origin, Rejected, Reset
 from cpstream.events.files import Line
-from cpstream.events.frames import Column, Table, entries_of
+from cpstream.events.frames import Column, Table, entries_of, entries_packed
 from cpstream.events.naming import Naming
 from cpstream.schema import MAX_FIELD_BYTES
 from cpstream.store import published
@@ -86,7 +85,7 @@ def send(
                     raise CpstreamError(f"none of the first {len(lines)} rows can be used")
                 # A row with a bad value is sent all the same, so that the worker counts it and keeps its copy.
                 table = _for_the_stream([line for line in lines if not line.problem], naming)
-                entries = json_text.pack(table, naming) if pack else entries_of(table)
+                entries = entries_packed(table, naming) if pack else entries_of(table)
                 published.append(redis.server, keys, list(entries))
                 rows += len(lines)
                 sent += table.size

@@ -7,8 +7,7 @@ from itertools import islice
 from typing import Any
 
 from cpstream.errors import OutcomeUnknown, Unavailable
-from cpstream.events import json_text
-from cpstream.events.frames import Table, column_names, doubts_about, entries_of, is_frame, table_of
+from cpstream.events.frames import Table, column_names, doubts_about, entries_of, entries_packed, is_frame, table_of
 from cpstream.events.naming import Naming, plain_name
 from cpstream.store import published
 from cpstream.store.keys import Keys
@@ -47,7 +46,7 @@ class Recorder:
             warnings.warn(doubt, stacklevel=4)
         if warm:
             table.columns[intake.naming.name_for("cp_warm")] = [b"1"] * table.size
-        entries = json_text.pack(table, intake.naming) if pack else entries_of(table)
+        entries = entries_packed(table, intake.naming) if pack else entries_of(table)
         return append_all(server, keys, entries, pack)
 
 

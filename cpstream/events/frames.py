@@ -6,15 +6,17 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import orjson
 
 from cpstream._arrays import Floats, as_floats, check_indexes, not_a_quantity
 from cpstream.events import doubts, json_text
 from cpstream.events.cells import as_cell
 from cpstream.events.naming import JOINED, PAYLOAD, Naming, find_columns, heads
-from cpstream.schema import EVENT_FIELDS, Unusable
+from cpstream.schema import BATCH, EVENT_FIELDS, MAX_FIELD_BYTES, MAX_PACKED_ROWS, Unusable
 
 _EXACT = 2**53  # from here on, floats skip some integers
 _SINGLE = {str, bytes, int, float, bool, dict, type(None)}
@@ -47,6 +49,33 @@ def as_cells(column: Column) -> Cells:
     if isinstance(column, list):
         return column
     return [as_cell(value) for value in column.tolist()]
+
+
+def entries_packed(table: Table, naming: Naming) -> Iterator[list[bytes]]:
+    """Entries that hold the table's events, each within the limits. An event too large to pack goes plainly."""
+    spans = [(start, min(start + MAX_PACKED_ROWS, table.size)) for start in range(0, table.size, MAX_PACKED_ROWS)]
+    while spans:
+        start, stop = spans.pop(0)
+        part = {name: column[start:stop] for name, column in table.columns.items()}
+        try:
+            text = orjson.dumps({name: _items(column) for name, column in part.items()})
+        except UnicodeDecodeError:
+            text = b""
+        if 0 < len(text) <= MAX_FIELD_BYTES:
+            yield [naming.name_for(BATCH).encode(), text]
+        elif stop - start > 1:
+            middle = (start + stop) // 2
+            spans = [(start, middle), (middle, stop), *spans]
+        else:
+            yield list(chain.from_iterable((name.encode(), as_cells(column)[0]) for name, column in part.items()))
+
+
+def _items(column: Column) -> list[Any]:
+    """JSON has no infinity and no NaN, so a column that has one goes as text."""
+    if isinstance(column, list) or not np.isfinite(column).all():
+        return [cell.decode() or None for cell in as_cells(column)]
+    items: list[Any] = column.tolist()
+    return items
 
 
 def table_of(frame: Any, fields: Mapping[str, Any], naming: Naming) -> Table:

@@ -2,9 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ import orjson
 
 from cpstream.events import cells
 from cpstream.events.cells import Cell, as_cell
-from cpstream.events.frames import Column, Table, as_cells
 from cpstream.events.naming import Naming, find_columns
 from cpstream.schema import BATCH, MAX_FIELD_BYTES, MAX_NESTING, MAX_PACKED_ROWS, Reason, Unusable
 
@@ -140,33 +138,6 @@ def open_batch(raw: bytes, others: Mapping[str, Cell], naming: Naming) -> tuple[
         if size * len(as_cell(value)) > _BATCH_FIELD_BYTES:
             raise Unusable(Reason.TOO_LARGE, f"{name} comes to more than {_BATCH_FIELD_BYTES} bytes over the batch")
     return size, values
-
-
-def pack(table: Table, naming: Naming) -> Iterator[list[bytes]]:
-    """Entries that hold the table's events, each within the limits. An event too large to pack goes plainly."""
-    spans = [(start, min(start + MAX_PACKED_ROWS, table.size)) for start in range(0, table.size, MAX_PACKED_ROWS)]
-    while spans:
-        start, stop = spans.pop(0)
-        part = {name: column[start:stop] for name, column in table.columns.items()}
-        try:
-            text = orjson.dumps({name: _items(column) for name, column in part.items()})
-        except UnicodeDecodeError:
-            text = b""
-        if 0 < len(text) <= MAX_FIELD_BYTES:
-            yield [naming.name_for(BATCH).encode(), text]
-        elif stop - start > 1:
-            middle = (start + stop) // 2
-            spans = [(start, middle), (middle, stop), *spans]
-        else:
-            yield list(chain.from_iterable((name.encode(), as_cells(column)[0]) for name, column in part.items()))
-
-
-def _items(column: Column) -> list[Any]:
-    """JSON has no infinity and no NaN, so a column that has one goes as text."""
-    if isinstance(column, list) or not np.isfinite(column).all():
-        return [cell.decode() or None for cell in as_cells(column)]
-    items: list[Any] = column.tolist()
-    return items
 
 
 def json_object(name: str, raw: bytes) -> dict[str, Any]:

@@ -6,8 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from cpstream.events.frames import table_of
-from cpstream.events.json_text import pack
+from cpstream.events.frames import entries_packed, table_of
 from cpstream.events.naming import Naming
 from tests.ingest.ways import ALL
 from tests.support.engine import Engine, raw
@@ -86,7 +85,7 @@ def test_packing_stays_within_the_limits():
     rng, engine = np.random.default_rng(0), Engine(kind="score", window=30_000, drift=False)
     probs = rng.dirichlet([1] * 8, 25_000)
     table = table_of(None, {"probs": probs, "y_true": 0, "served": np.full(25_000, np.inf)}, Naming({}))
-    flats = list(pack(table, Naming({})))
+    flats = list(entries_packed(table, Naming({})))
     engine.consume([(b"1-%d" % place, flat) for place, flat in enumerate(flats)])
     assert (3 < len(flats) < 10, engine.window() == (1 - probs[:, 0]).tolist()) == (True, True)
 

@@ -15,8 +15,7 @@ from cpstream.cli.options import FileOptions
 from cpstream.config import CalibratorConfig
 from cpstream.core.feeder import Feeder
 from cpstream.core.snapshot import hash_fields
-from cpstream.events.frames import table_of
-from cpstream.events.json_text import pack
+from cpstream.events.frames import entries_packed, table_of
 from cpstream.schema import EVENT_FIELDS
 from tests.ingest.ways import write_csv
 from tests.support import scenarios
@@ -67,7 +66,7 @@ def by_packed_entries(rng, settings, events):
             columns = as_columns([{name: typed(name, text) for name, text in row.items()} for row in rows])
             naming = engine.config.naming
             flats = rng.choice(
-                [[[b"batch", json.dumps(columns).encode()]], pack(table_of(columns, {}, naming), naming)]
+                [[[b"batch", json.dumps(columns).encode()]], entries_packed(table_of(columns, {}, naming), naming)]
             )
             entries += [(b"%d-%d" % (ms, len(entries)), flat) for flat in flats]
     for batch in batches(entries, rng, [1, 5, 60]):
