@@ -2,10 +2,11 @@
 
 import os
 import runpy
+import sysconfig
 from pathlib import Path
 
 from mypyc.build import mypycify
-from setuptools import setup
+from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
@@ -14,24 +15,34 @@ CHECKSUM = compiled["checksum"]()
 
 
 class BuildOrInterpret(build_ext):
-    """Without a C compiler the package is installed as it is, and runs interpreted."""
+    """Where the core can't be compiled, the package is installed as it is, runs interpreted, and can say why."""
 
     def run(self) -> None:
+        note = why_not or CHECKSUM
         try:
-            super().run()
-        except (CCompilerError, ExecError, PlatformError) as error:
-            self.warn(f"the core could not be compiled, and will run interpreted: {error}")
+            if not why_not:
+                super().run()
+        except (CCompilerError, ExecError, PlatformError):
+            has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+            note = "there was no working C compiler" if has_headers else "Python.h was missing, which python3-dev has"
+        if note != CHECKSUM:
+            self.warn(f"the core will run interpreted, since {note}")
             self.extensions = []
-            return
         package = Path("cpstream" if self.inplace or self.editable_mode else f"{self.build_lib}/cpstream")
-        (package / compiled["CHECKSUM_FILE"]).write_text(CHECKSUM)
+        package.mkdir(parents=True, exist_ok=True)
+        (package / compiled["CHECKSUM_FILE"]).write_text(note)
 
 
 # `make check` checks the types. Here the libraries are absent, so mypy is told only to read on.
 options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", "--no-site-packages"]
 sources = [os.path.relpath(path) for path in compiled["sources"]()]
 level = os.environ.get("MYPYC_OPT_LEVEL", "2")
-extensions = mypycify([*options, *sources], opt_level=level, debug_level="0", group_name="cpstream.native")
+why_not = ""
+try:
+    extensions = mypycify([*options, *sources], opt_level=level, debug_level="0", group_name="cpstream.native")
+except SystemExit:
+    why_not = "this version of mypy found errors in it"
+    extensions = [Extension("cpstream.native", [])]  # which is never built, but has `BuildOrInterpret` run
 for extension in extensions:
     extension.extra_compile_args = [
         *extension.extra_compile_args,

@@ -55,8 +55,10 @@ def why_interpreted() -> str | None:
     if os.environ.get("CPSTREAM_INTERPRETED", "0") not in ("", "0"):
         return "CPSTREAM_INTERPRETED is set"
     noted = PACKAGE / CHECKSUM_FILE
+    if noted.exists() and not noted.read_text().isdecimal():  # the build has left its reason instead
+        return f"when it was installed, {noted.read_text()}"
     if not (noted.exists() and (PACKAGE / f"core/core{EXTENSION_SUFFIXES[0]}").exists()):
-        return "it was installed where there was no C compiler, or for another Python"
+        return "it was not compiled for this Python"
     if noted.read_text() != checksum():
         return "its source has changed since it was compiled; `make install` compiles it again"
     return None

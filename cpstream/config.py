@@ -23,6 +23,7 @@ from pydantic import (
 )
 
 from cpstream.errors import ConfigError
+from cpstream.events.classes import find_class
 from cpstream.events.kind import Kind, KindSettings
 from cpstream.events.kinds import KINDS
 from cpstream.events.naming import BY_CLASS, JOINED, FieldMap, Naming
@@ -146,7 +147,7 @@ class CalibratorConfig(Section):
     label_timeout: Duration | None = None
     label_default: float | Text | None = None
     max_predictions: Annotated[Count, Field(ge=1, le=1000)] | None = None
-    deduplicate: Duration | None = None
+    deduplicate: DurationOrZero | None = None
     max_pending: Annotated[Count, Field(ge=1)] = 1_000_000
     max_pending_bytes: Bytes = ByteSize(256 << 20)
     # Alarms
@@ -217,7 +218,7 @@ class CalibratorConfig(Section):
             for name in self.method_names
             for alpha in self.alphas
         ]
-        return Targets(methods, self.served_alpha or self.alphas[0], self.main_key)
+        return Targets(methods, self.served_alpha or Decimal(self.main_key.partition(":")[2]), self.main_key)
 
     @property
     def method_names(self) -> Sequence[str]:
@@ -307,7 +308,7 @@ class CalibratorConfig(Section):
         found = {}
         if self.max_models == 1:
             found["retire_after"] = "max_models above 1"
-        if self.label_timeout is None and not self.deduplicate:
+        if self.label_timeout is None and self.deduplicate == 0:
             found["max_pending"] = "label_timeout or deduplicate"
             found["max_pending_bytes"] = "label_timeout or deduplicate"
         return found
@@ -315,10 +316,10 @@ class CalibratorConfig(Section):
     def _label(self, label: str | float, key: str) -> float:
         """The label in the setting `key`, as a number. A class's name becomes its index."""
         if self.class_names:
-            name = _class_name(label)
-            if name not in self.class_names:
+            index = find_class(tuple(self.class_names), str(label))
+            if index is None:
                 raise ValueError(f"{key} must be one of classes")
-            return float(self.class_names.index(name))
+            return float(index)
         if isinstance(label, str) or (key == "positive" and label < 0):
             raise ValueError(f"{key} must be a place in probs, unless classes names them")
         return float(label)
@@ -414,12 +415,3 @@ class CalibratorConfig(Section):
             classes = len(self.classes) if self.classes else counts.get("probs", count)
             if count != classes:
                 raise ValueError(f"fields spreads {ours} over {count} names, and there are {classes} classes")
-
-
-def _class_name(label: str | float) -> str:
-    """A whole number is written without a decimal point, as it is in `classes`."""
-    if isinstance(label, str):
-        return label
-    if label == int(label):
-        return f"{label:.0f}"
-    return str(label)

@@ -15,6 +15,10 @@ PROBABILITY_TOLERANCE = 1e-4
 """A probability this far outside 0 to 1 is a model's rounding error, and is clipped."""
 
 
+MOST_MASS = 1.05
+"""What the probabilities of a distribution may sum to, once they have been rounded."""
+
+
 class IntervalMeasure(NamedTuple):
     """A score for a predicted quantity. A point prediction is given as lower = upper."""
 

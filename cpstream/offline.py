@@ -16,13 +16,12 @@ from cpstream.client.lookups import Classes, Fallbacks, Lookup, Name, Snapshot, 
 from cpstream.client.state import State, Target, View
 from cpstream.config import CalibratorConfig
 from cpstream.core.core import Core
-from cpstream.core.feeder import Fed, Feeder, RowOrProblem, TableReader, retimed_warning
+from cpstream.core.feeder import Feeder, TableReader, retimed_warning
 from cpstream.core.model import Model
 from cpstream.core.snapshot import calibrator_fields, hash_fields
 from cpstream.core.tally import Tallies
 from cpstream.errors import NotFound
-from cpstream.events.doubts import NEWEST_FIRST
-from cpstream.events.frames import doubts_about, table_of
+from cpstream.events.frames import lookalike_groups, table_of
 from cpstream.events.naming import Naming
 from cpstream.methods.base import AdaptiveMethod
 from cpstream.schema import spell
@@ -170,24 +169,19 @@ class Calibrator:
     def _record(self, frame: Any, fields: dict[str, Any], warm: bool, errors: Errors) -> None:
         if errors not in ("raise", "count"):
             raise ValueError(f'errors must be "raise" or "count", not {errors!r}')
-        if fields.get("weight") is not None and not self._config.max_weight:
-            raise ValueError("weight would be ignored, since the calibrator has no max_weight")
         row = self._reader.plain_row(fields) if frame is None and not warm else None
         if row is None:
             table = table_of(frame, fields, self._naming)
-            fed = self._feed(self._reader.rows(table, fields.keys(), warm), table.size, errors)
-            columns = {self._naming.ours.get(name, name): cells for name, cells in table.columns.items()}
-            hints = fed.hints + doubts_about(columns)
+            rows = self._reader.rows(table, fields.keys(), warm)
+            fed = self._feeder.feed_table(rows, table.size, table.order, errors == "raise")
+            hints = fed.hints + lookalike_groups(table, self._naming)
         else:
-            fed = self._feed([row], 1, errors)
+            fed = self._feeder.feed_table([row], 1, None, errors == "raise")
             hints = fed.hints
-        if fed.retimed and NEWEST_FIRST not in hints:
+        if fed.retimed:
             hints.append(retimed_warning(fed.retimed))
         for hint in hints:
             warnings.warn(hint, stacklevel=3)
-
-    def _feed(self, rows: Iterable[RowOrProblem], count: int, errors: Errors) -> Fed:
-        return self._feeder.feed_strictly(rows, count) if errors == "raise" else self._feeder.feed(rows)
 
     def _snapshot(self, groups: Iterable[str], name: Name) -> Snapshot:
         model = self._model(name)
@@ -266,8 +260,8 @@ class DetailRow(NamedTuple):
 class Backtest:
     """What `backtest` found. It prints as its summary.
 
-    Each array has an item for each observation, in the order in which they were judged. Where every row of the table
-    is one observation, the arrays line up with the table.
+    Each array has an item for each observation, in the order in which they were judged. But where every row of the
+    table is one observation, the arrays line up with the table, however it was sorted.
     """
 
     summary: Sequence[SummaryRow]
@@ -296,7 +290,7 @@ class Backtest:
 
 
 def backtest(table: Any, /, *, errors: Errors = "raise", **settings: Any) -> Backtest:
-    """Run a new `Calibrator` over a table of events, oldest first, and say how its thresholds would have fared.
+    """Run a new `Calibrator` over a table of events, and say how its thresholds would have fared.
 
     `table` is a mapping of columns, or a pandas, Polars or Arrow frame. Each row is judged at the thresholds that the
     daemon would have served before it. `errors` is as for `Calibrator.record`.
@@ -337,8 +331,12 @@ def result_of(calibrator: Calibrator, tallies: Tallies) -> Backtest:
     models = calibrator._feeder.core.models
     challengers = [calibrator._hash(None, model) for model in models.all if model is not models.live]
 
+    rows = tallies.rows.column("row", 0, tallies.rows.end)
+    lines_up = np.array_equal(np.sort(rows), np.arange(len(rows)))
+    order = np.argsort(rows) if lines_up else np.arange(len(rows))
+
     def column(name: str) -> Floats:
-        return tallies.rows.column(name, 0, tallies.rows.end).copy()
+        return tallies.rows.column(name, 0, tallies.rows.end)[order]
 
     return Backtest(
         summary=summary,
@@ -346,7 +344,7 @@ def result_of(calibrator: Calibrator, tallies: Tallies) -> Backtest:
         group_thresholds={target: column(f"group {key}") for target, key in calibrator._keys.items()},
         rows=column("row").astype(np.int64),
         values=column("value"),
-        models=np.array(tallies.models, dtype=object),
+        models=np.array(tallies.models, dtype=object)[order],
         calibrator=calibrator,
         details=details,
         caveats=caveats,

@@ -20,6 +20,8 @@ LAST_ID = (2**64, 0)
 
 def name_problem(name: str) -> str | None:
     """Why `name` can't be a calibrator's, if it can't."""
+    if name in (".", ".."):  # which no URL can have in its path
+        return f"{name!r} is only dots"
     return None if NAME.fullmatch(name) else f"{name!r} is not 1 to 64 of the characters A-Z a-z 0-9 _ . -"
 
 
@@ -132,6 +134,7 @@ class Reason(StrEnum):
     TOO_LARGE = "too_large"
     PENDING_FULL = "pending_full"
     BAD_JSON = "bad_json"
+    RELABELLED = "relabelled"
 
 
 class Problem(NamedTuple):
@@ -139,6 +142,8 @@ class Problem(NamedTuple):
 
     reason: Reason
     detail: str
+    is_mistake: bool = False
+    """See `Mistake`."""
 
 
 class Unusable(Exception):
@@ -147,6 +152,17 @@ class Unusable(Exception):
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(detail)
         self.problem = Problem(reason, detail)
+
+
+class Mistake(Unusable):
+    """An event can't be used, for a cause that makes the others from its source wrong too.
+
+    A stream goes on, and rejects the event. A file, a frame or a request is refused as a whole.
+    """
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(Reason.OUT_OF_RANGE, detail)
+        self.problem = self.problem._replace(is_mistake=True)
 
 
 # The published fields.
@@ -183,6 +199,7 @@ class PublishedField(NamedTuple):
 
 _TARGET = ("method", "alpha")
 _COMPARED = {"loss": "mean loss", "risk": "risk", "size": "mean size", "infinite": "share of infinite losses"}
+_COMPARED |= {"rejected": "share of rejected events"}
 _F = PublishedField
 
 # fmt: off
@@ -249,12 +266,14 @@ PUBLISHED_FIELDS = (
        scope="pooled"),
     _F("group_alarm_at", "any_group_alarm_timestamp_seconds", "When any group last raised a risk or budget alarm.",
        scope="pooled"),
+    _F("measure", None, "The setting, or else the measure of the model's first prediction.", scope="pooled"),
     _F("reset_id", None, "The stream ID of the model's last reset, if it has had one.", scope="pooled"),
     _F("verdict", "verdict", "1, with the model's verdict against the live one as a label.", scope="challenger"),
     _F("difference", "difference", "The model's mean loss less the live model's.", scope="challenger"),
     _F("difference_low", "difference_low", "The lower end of its interval.", scope="challenger"),
     _F("difference_high", "difference_high", "The upper end of its interval.", scope="challenger"),
     _F("compared", "compared", "How many of the model's cases have been compared.", scope="challenger"),
+    _F("verdict_cause", None, "Why a lower loss would not make it better, if so.", scope="challenger"),
     _F("compared_by", None, "The name of the loss.", scope="challenger"),
     *(
         _F(f"compared_{side}{name}", None, f"The {whose} {meaning} in the compared periods.", scope="challenger")
@@ -263,12 +282,13 @@ PUBLISHED_FIELDS = (
     ),
     _F("heartbeat_at", None, "When the owner last showed life, by the Redis clock.", scope="calibrator"),
     _F("lag", None, "Seconds by which the owner's reading is behind the stream.", scope="calibrator"),
+    _F("held_for", None, "How many seconds of the lag are due to an export or a rebuild.", scope="calibrator"),
+    _F("previous_model", None, "The model that a roll-back would make live, if any.", scope="calibrator"),
     _F("owner", None, "The last worker to commit.", scope="calibrator"),
     _F("revision", "revision", "The revision of the calibrator's settings.", scope="calibrator"),
     _F("stream", None, "The setting, if it is set.", scope="calibrator"),
     _F("fields", None, "The setting as JSON, if it is set.", scope="calibrator"),
     _F("classes", None, "The setting as JSON, if it is set.", scope="calibrator"),
-    _F("measure", None, "The setting, if it is set.", scope="calibrator"),
     _F("group_by", None, "The setting.", scope="calibrator"),
     _F("models", None, "With max_models above 1, the models' names as a JSON array.", scope="calibrator"),
     _F("event_at", "event_timestamp_seconds", "When the last observation of any model arrived.", scope="calibrator"),

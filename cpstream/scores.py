@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cpstream._arrays import Bools, Floats, as_floats, check_indexes
-from cpstream.measures import CLASS_MEASURES, INTERVAL_MEASURES, PROBABILITY_TOLERANCE, mass_above
+from cpstream.measures import CLASS_MEASURES, INTERVAL_MEASURES, MOST_MASS, PROBABILITY_TOLERANCE, mass_above
 
 __all__ = [
     "above_interval",
@@ -283,6 +283,8 @@ def _aps_scores(probs: ArrayLike, draw: ArrayLike) -> Floats:
     draws = _beside(as_floats(draw, "draw"), chances.shape[:-1])
     if draws.shape not in ((), chances.shape[:-1]) or not ((draws >= 0) & (draws <= 1)).all():
         raise ValueError("draw must be a number from 0 to 1, or one for each example")
+    if (chances.sum(axis=-1) > MOST_MASS).any():
+        raise ValueError("probs must be a distribution, which sums to 1")
     above = mass_above(chances)
     scores: Floats = above + draws[..., None] * chances * (above > 0)
     return scores

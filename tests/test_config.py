@@ -11,6 +11,7 @@ from cpstream import ConfigError
 from cpstream.config import CalibratorConfig
 from cpstream.config_file import Config, WorkerConfig, load_config
 from cpstream.events.kinds import KINDS
+from cpstream.store.keys import Keys
 from tests.support.workers import ROOT
 
 
@@ -208,3 +209,9 @@ def test_the_workers_settings_round_trip_too(milliseconds, minutes):
 def test_every_setting_is_documented():
     page = (ROOT / "docs/configuration.md").read_text()
     assert [key for key in CalibratorConfig.model_fields | WorkerConfig.model_fields if f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize("name", [".", ".."])
+def test_a_name_that_no_url_can_hold(name):
+    with pytest.raises(ConfigError, match="only dots"):
+        Keys("cpstream", name)

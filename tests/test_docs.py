@@ -112,7 +112,8 @@ def test_the_further_rights_that_commands_need(server, worker_with, cli):
 
     grant(r"^\| .* \| (reader|producer) \| `(.*)` \|$")
     promotion, status = run("producer", "promote", "m", "v2"), run("reader", "status").output
-    assert (promotion.exit_code, "'eu'" in promotion.stderr) == (0, True)
+    assert (promotion.exit_code, "'eu'" in promotion.stderr) == (1, True)
+    assert run("producer", "promote", "m", "v2", "--force").exit_code == 0
     assert ("backlog unknown" in run("reader", "status", "f").output, "misspelt" in status) == (False, True)
     until(lambda: "promotion" in run("reader", "history", "m").output)
 
@@ -151,7 +152,7 @@ def test_the_tables_of_published_fields_follow_the_schema():
         "In every hash": "window",
         "In a group's hash": "group",
         "In a pooled hash": "pooled",
-        "In the pooled hash of a model that isn't live": "rival",
+        "In the pooled hash of a model that isn't live": "challenger",
         "In `current` alone": "calibrator",
     }
     sections = dict(part.split("\n", 1) for part in re.split(r"\n## ", (DOCS / "published.md").read_text()))

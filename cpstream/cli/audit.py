@@ -61,7 +61,7 @@ def audit(
     redis: Redis,
 ) -> None:
     """Test whether a calibrator's window, or a file, looks exchangeable. It takes the latest 20,000 values."""
-    if source == "-" or os.path.isfile(source):
+    if source == "-" or os.path.isfile(source) or (os.path.isdir(source) and name_problem(source)):
         given = chosen_settings(config_path, calibrator) if config_path else None
         config, values, times = _from_file(source, given, group, reading)
     elif name_problem(source) or source.lower().endswith((".csv", ".tsv", ".jsonl", ".json", ".parquet", ".gz")):

@@ -45,6 +45,8 @@ def get(
         raise NotFound(f"{name} has no group {group!r}")
     if hashes.heartbeat_age > published.STALE_AFTER:
         warn(f"Warning: no worker has kept {name} current for {hashes.heartbeat_age:.0f} s")
+    elif hashes.lag > published.STALE_AFTER:
+        warn(f"Warning: the worker of {name} is {hashes.lag:.0f} s behind")
     if score is None:
         print_fields(fields, as_json)
     elif hashes.pooled is not hashes.current:

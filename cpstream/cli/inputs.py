@@ -9,7 +9,7 @@ from cpstream.cli.options import FileOptions, Redis, warn
 from cpstream.config import CalibratorConfig
 from cpstream.config_file import load_config
 from cpstream.core.feeder import Fed, Feeder, RowOrProblem, retimed_warning
-from cpstream.errors import ConfigError
+from cpstream.errors import ConfigError, CpstreamError
 from cpstream.events.files import Line, Rows, open_rows
 from cpstream.events.naming import Naming
 from cpstream.schema import EVENT_FIELDS, Problem, Reason
@@ -90,8 +90,13 @@ def open_file(path: str, config: CalibratorConfig | None, options: FileOptions) 
     """The options' `fields` override the settings' names."""
     fields = {**(config.fields if config else {}), **options.fields}
     names = {ours: theirs for ours, theirs in fields.items() if ours in EVENT_FIELDS}
-    naming = Naming(names, config.payload if config else None, classes=config.class_names if config else ())
-    return open_rows(path, naming, options.encoding, options.date_order, not options.no_quoting, warn)
+    try:
+        naming = Naming(names, config.payload if config else None, classes=config.class_names if config else ())
+    except ValueError as error:
+        raise ConfigError(f"--field: {error}") from None
+    return open_rows(
+        path, naming, options.encoding, options.date_order, not options.no_quoting, warn, needed=options.fields
+    )
 
 
 def row_of(line: Line) -> RowOrProblem:
@@ -104,6 +109,8 @@ def feed(feeder: Feeder, rows: Rows, size: int = BATCH_ROWS) -> Iterator[tuple[l
     retimed = 0
     for lines in rows.batches(size, feeder.needs_time):
         fed = feeder.feed(map(row_of, lines), [line.number for line in lines])
+        if fed.mistake:
+            raise CpstreamError(fed.mistake)
         for hint in fed.hints:
             warn(f"Warning: {hint}.")
         for index, problem in fed.rejections:

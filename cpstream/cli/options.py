@@ -15,7 +15,7 @@ import click
 
 from cpstream.errors import Unavailable
 from cpstream.events import doubts
-from cpstream.events.naming import FieldMap
+from cpstream.events.naming import BY_CLASS, JOINED, FieldMap
 from cpstream.schema import EVENT_FIELDS, MAX_NAME_BYTES
 from cpstream.store.address import DEFAULT_URL, Address, Password, parse_address
 from cpstream.store.keys import DEFAULT_PREFIX, Keys, checked_prefix
@@ -140,10 +140,10 @@ def _fields(context: click.Context, parameter: click.Parameter, pairs: tuple[str
             raise click.BadParameter(f"{pair!r} is not OURS=THEIRS, where OURS is one of {', '.join(EVENT_FIELDS)}")
         if ours in fields:
             raise click.BadParameter(f"{ours} is given twice")
-        if ours == "probs" and "," in theirs:
+        if ours in BY_CLASS + JOINED and "," in theirs:
             spread = [name.strip() for name in theirs.split(",")]
             if not all(spread) or len(set(spread)) < len(spread):
-                raise click.BadParameter(f"{pair!r} must name a different column for each class")
+                raise click.BadParameter(f"{pair!r} must name each column once")
             fields[ours] = spread
         else:
             fields[ours] = theirs or False
@@ -173,7 +173,7 @@ def file_options(command: Callable[..., Any]) -> Callable[..., Any]:
         metavar="OURS=THEIRS",
         multiple=True,
         callback=_fields,
-        help="The file's name for an event field. probs=a,b,c spreads it over columns, and reset= switches it off.",
+        help="The file's name for an event field. group=a,b makes it of two columns, and time= switches it off.",
     )
     encoding = option("--encoding", default="utf-8", callback=_encoding, help="The file's text encoding.")
     order = option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read dates such as 03/04/2026.")

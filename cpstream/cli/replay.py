@@ -46,7 +46,7 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.argument("file", type=click.Path(exists=True, allow_dash=True))
 @config_option
 @calibrator_option
 @group_option
@@ -269,9 +269,9 @@ def _add_losses(totals: list[Sum], observation: Observation, outcome: Outcome) -
 
 
 def _as_text(cell: str) -> str:
-    """With an apostrophe before what a spreadsheet would take for a formula.
+    """Printable, and with an apostrophe before what a spreadsheet would take for a formula.
 
     >>> [_as_text(cell) for cell in ("=1+1", "-5", "eu")]
     ["'=1+1", '-5', 'eu']
     """
-    return f"'{cell}" if _FORMULA.match(cell) else cell
+    return printable(f"'{cell}" if _FORMULA.match(cell) else cell)

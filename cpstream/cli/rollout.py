@@ -1,24 +1,25 @@
 """The commands for shipping a model: `cpstream compare` and `cpstream promote`."""
 
 import json
+import math
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 
 import click
 
 from cpstream.cli.options import Redis, json_option, model_name, option, redis_options, warn
 from cpstream.client.explanation import comparison
+from cpstream.client.reports import FAR_BEHIND, read_groups
 from cpstream.client.state import View
-from cpstream.errors import ConfigError, CpstreamError, Unavailable
+from cpstream.errors import ConfigError, CpstreamError
 from cpstream.store import peeking, published
 from cpstream.store.keys import Keys
-from cpstream.store.requests import Refused
 from cpstream.store.server import Server
-from cpstream.wording import first_few, printable
+from cpstream.wording import counted, first_few, printable
 
 _EXIT_CODES = {"better": 0, "undecided": 3, "worse": 4}
 _FIGURES = {"loss": "loss", "risk": "risk", "size": "size", "infinite": "share of infinite losses"}
+_FIGURES |= {"rejected": "share of rejected events"}
 
 
 @click.command()
@@ -40,6 +41,8 @@ def compare(name: str, model: str, as_json: bool, redis: Redis) -> None:
         raise CpstreamError(f"{model!r} is the live model of {name}; name another to compare with it")
     if hashes.heartbeat_age > published.STALE_AFTER:
         raise CpstreamError(f"no worker has kept {name} current for {hashes.heartbeat_age:.0f} s")
+    if hashes.lag > FAR_BEHIND:
+        raise CpstreamError(f"the worker of {name} is {hashes.lag:.0f} s behind, so its verdict is out of date")
     fields = {"verdict": "undecided", "compared": "0"} | fields  # its hash may still be that of a live model
     if as_json:
         own = {field: text for field, text in fields.items() if field.startswith(("verdict", "difference", "compared"))}
@@ -55,12 +58,17 @@ def _figures(fields: Mapping[str, str], live: str) -> list[str]:
     lines = []
     for whose, prefix in ((fields["model"], "compared_"), (live or "(live)", "compared_live_")):
         found = {name: float(fields[prefix + name]) for name in _FIGURES if prefix + name in fields}
-        shown = [f"{_FIGURES[name]} {value:.3g}" for name, value in found.items() if value or name != "infinite"]
+        shown = [
+            f"{_FIGURES[name]} {value:.3g}"
+            for name, value in found.items()
+            if value or name in ("loss", "risk", "size")
+        ]
         if shown:
             lines.append(f"  {whose}: {', '.join(shown)}")
     return lines
 
 
+_UNFIT = ("warming", "stalled", "collapsed", "missing", "over_budget")
 _PATIENCE = 10.0  # seconds to wait for the worker to read what has just been sent
 _SETTLING = 1.0  # and then for it to publish the model's hash
 
@@ -68,7 +76,7 @@ _SETTLING = 1.0  # and then for it to publish the model's hash
 @click.command()
 @click.argument("name")
 @click.argument("model", callback=model_name)
-@option("--force", is_flag=True, help="Promote it even if it is unknown or still warming.")
+@option("--force", is_flag=True, help="Promote it even if it is unknown, warming, worse or in an incident.")
 @redis_options
 def promote(name: str, model: str | None, force: bool, redis: Redis) -> None:
     """Make MODEL the live one. To roll back, promote the model that was live before."""
@@ -82,14 +90,8 @@ def promote(name: str, model: str | None, force: bool, redis: Redis) -> None:
     if intake.models is None:
         raise ConfigError(f"{name} keeps one model at a time: set max_models above 1, or use `cpstream reset`")
     if not force:
-        _await_readiness(server, keys, model)
-        with suppress(Unavailable):  # a user may lack the right to read the groups
-            _warn_of_cold_groups(server, keys, model)
+        _check_fitness(server, keys, model)
     before = published.intake(server, keys).model
-    with suppress(Refused):  # with --force, a user needs no right to read the model's hash
-        fields = published.model_hashes(server, keys, [model]).get(model, {})
-        if fields.get("verdict") == "worse":
-            warn(f"Warning: {comparison(View.parse(name, fields), before)}")
     [id_] = published.append(server, keys, [[intake.naming.name_for("cp_promote"), model]])
     if not before:
         warn("Warning: the model that was live has no name, so it can't be promoted back.")
@@ -97,30 +99,49 @@ def promote(name: str, model: str | None, force: bool, redis: Redis) -> None:
     click.echo(printable(f"{model!r} is the live model of {name} from stream ID {id_}.{undo}"))
 
 
-def _await_readiness(server: Server, keys: Keys, model: str) -> None:
-    """Raises unless the model's pooled window has its thresholds, once the worker has caught up."""
+def _check_fitness(server: Server, keys: Keys, model: str) -> None:
+    """Raises if the model would serve worse than the live one. A roll-back is never refused."""
+    hashes = _once_warm(server, keys, model)
+    live = hashes.current.get("model", "")
+    if hashes.pooled is None:
+        advice = "Warm it with `cpstream send --warm --model`, or give --force and serve +∞"
+        raise CpstreamError(f"{published.no_such_model(keys.name, hashes.current, model)}. {advice}")
+    if model in (live, hashes.current.get("previous_model")):
+        return
+
+    own = View.parse(keys.name, hashes.pooled)
+    if own.status != "ok":
+        why = f"{model!r} is still warming, with {own.n} observations. Warm it with `cpstream send --warm --model`"
+    elif own.verdict == "worse":
+        why = comparison(own, live).removesuffix(".")
+    elif own.health in _UNFIT:
+        why = f"{model!r} is `{own.health}`: {own.meaning.says}"
+    else:
+        why = _groups_that_would_stall(server, keys, model) if int(hashes.current["groups"]) else ""
+    if why:
+        raise CpstreamError(f"{why}. To promote it all the same, give --force")
+
+
+def _once_warm(server: Server, keys: Keys, model: str) -> published.Hashes:
+    """The model's hashes, as soon as it has its thresholds or the worker has caught up."""
     began = time.monotonic()
     busy_at = began
     while True:
         hashes = published.read(server, keys, model=model)
-        if hashes.pooled is not None and hashes.pooled["status"] == "ok":
-            return
         if peeking.backlog(server, keys, keys.events):
             busy_at = time.monotonic()
-        if time.monotonic() > min(busy_at + _SETTLING, began + _PATIENCE):
-            why = str(published.no_such_model(keys.name, hashes.current, model))
-            if hashes.pooled:
-                why = f"{model!r} is still warming, with {hashes.pooled['n']} observations"
-            raise CpstreamError(f"{why}. Warm it with `cpstream send --warm --model`, or give --force and serve +∞")
+        is_warm = hashes.pooled is not None and hashes.pooled["status"] == "ok"
+        if is_warm or time.monotonic() > min(busy_at + _SETTLING, began + _PATIENCE):
+            return hashes
         time.sleep(0.05)
 
 
-def _warn_of_cold_groups(server: Server, keys: Keys, model: str) -> None:
-    groups = published.group_names(server, keys)
-    of_live = published.read(server, keys, groups).groups
-    of_model = published.read(server, keys, groups, model).groups
-    ready = [group for group, fields in of_live.items() if fields["status"] == "ok"]
-    cold = [group for group in ready if of_model.get(group, {}).get("status") != "ok"]
-    if cold:
-        names = first_few([repr(group) for group in cold])
-        warn(f"Warning: {model!r} is still warming in {len(cold)} groups that have thresholds now: {names}.")
+def _groups_that_would_stall(server: Server, keys: Keys, model: str) -> str:
+    """Empty unless some group has a finite threshold now, and would have +∞."""
+    theirs = read_groups(server, keys, model)
+    cold = [
+        repr(name)
+        for name, group in read_groups(server, keys).items()
+        if group.main_threshold < math.inf and (name not in theirs or theirs[name].main_threshold == math.inf)
+    ]
+    return f"{model!r} would take {counted(len(cold), 'group')} to +∞: {first_few(cold)}" if cold else ""

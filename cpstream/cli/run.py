@@ -109,7 +109,12 @@ def has_web_extra() -> bool:
 @option("--cache-for", default=1.0, metavar="SECONDS", help="How long a hash is used before it is read again.")
 @option("--timeout", default=0.5, metavar="SECONDS", help="The longest that a look-up waits for Redis.")
 @option("--max-stale", default=60.0, metavar="SECONDS", help="How long after the last heartbeat a value still serves.")
-@option("--max-lag", type=float, metavar="SECONDS", help="How far behind its stream a worker may be.")
+@option(
+    "--max-lag",
+    type=float,
+    metavar="SECONDS",
+    help="How far behind its stream a worker may be. By default, --max-stale.",
+)
 @redis_options
 def serve(
     listen: tuple[str, int],

@@ -23,7 +23,7 @@ from cpstream.config import CalibratorConfig
 from cpstream.core.changes import RETIMED
 from cpstream.errors import CpstreamError
 from cpstream.events.decode import Decoder
-from cpstream.events.decoded import Case, Event, Origin, Rejected, Reset
+from cpstream.events.decoded import Case, Event, Observation, Origin, Prediction, Rejected, Reset
 from cpstream.events.files import Line
 from cpstream.events.frames import Column, Table, entries_of, entries_packed
 from cpstream.events.naming import Naming
@@ -35,7 +35,7 @@ _NEED_SETTINGS = {"id", "losses", "weights", "cp_promote"}  # whether a row with
 
 @click.command()
 @click.argument("name")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.argument("file", type=click.Path(exists=True, allow_dash=True))
 @option("--warm", is_flag=True, help="The rows are holdout data: they fill the windows, and are not judged.")
 @option("--model", callback=model_name, help="The model that the rows are of, whatever they say.")
 @option("--pack", is_flag=True, help="Put many rows in each stream entry, which is quicker.")
@@ -91,7 +91,7 @@ def send(
                 sent += table.size
                 through = lines[-1].number
         except (CpstreamError, UnicodeError, KeyboardInterrupt):
-            warn(f"Stopped. The rows through line {through} were sent." if sent else "Stopped.")
+            warn(f"Stopped. The rows through line {through}{opened.in_which_order} were sent." if sent else "Stopped.")
             raise
     for doubt, count in preview.doubts.items():
         warn(f"Warning: {count} rows {doubt}.")
@@ -129,6 +129,7 @@ class _Preview:
         self._origin = Origin((0, 0), time.time())
         self._latest = -math.inf
         self._hinted: set[str] = set()
+        self._measures: dict[str | None, str] = {}  # by model
         self.problems = Problems()
         self.doubts: Counter[str] = Counter()
 
@@ -138,6 +139,8 @@ class _Preview:
                 self.problems.add(line.number, line.problem)
             else:
                 self._consider(line, self._decoder.decode(dict(line.fields), self._origin))
+        if self._is_sure and self._decoder.mistake:
+            raise CpstreamError(self._decoder.mistake)
         if self._is_sure:
             for hint in sorted(self._decoder.hints - self._hinted):
                 warn(f"Warning: {hint}.")
@@ -146,6 +149,7 @@ class _Preview:
     def _consider(self, line: Line, event: Event) -> None:
         if isinstance(event, Reset):
             self._only_model = ""
+            self._measures.clear()
         elif self._only_model and event.model not in (None, self._only_model):
             advice = "unless a reset names theirs, or max_models is raised"
             self.doubts[f"name another model than {self._only_model!r}, and are skipped {advice}"] += 1
@@ -154,6 +158,10 @@ class _Preview:
                 self.problems.add(line.number, event.problem.detail)
         elif isinstance(event, Case) and self._max_age and not event.is_holdout:
             self._consider_time(event.time, self._max_age)
+        if self._is_sure and isinstance(event, Observation | Prediction) and event.forecast and event.forecast.measure:
+            measure = event.forecast.measure
+            if self._measures.setdefault(event.model, measure) != measure:
+                raise CpstreamError(f'line {line.number} has the measure "{measure}", unlike earlier rows; set measure')
 
     def _consider_time(self, given: float, max_age: float) -> None:
         now = self._origin.arrival

@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable
 from concurrent import futures
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from queue import SimpleQueue
 
@@ -25,7 +25,12 @@ from cpstream.store.address import Address
 from cpstream.store.keys import Keys
 from cpstream.store.server import Server
 
-_MOST_ENTRIES = 10_000
+_MOST_BYTES = 128 << 20
+_ENTRY_BYTES = 2000  # about, for a question and again for each of its windows
+_FIELD_BYTES = 130
+_GROUPS_AT_A_TIME = 250
+_FOR_LOOK_UPS = {"threshold", "needs", "main", "kind", "status", "health", "model", "n", "events"}
+_FOR_LOOK_UPS |= {"updated_at", "last_id"}
 
 Question = tuple[str, tuple[str, ...] | None, str | None]
 """A calibrator's name, some of its groups or None for all, and a model or None for the live one."""
@@ -39,6 +44,8 @@ class Cached:
     fresh_until: float = 0.0
     read: Future[None] | None = None
     read_began: float = 0.0
+    """Or when a read of many groups last got further."""
+    size: int = _ENTRY_BYTES
 
 
 class Cache:
@@ -58,11 +65,12 @@ class Cache:
         self.max_stale = max_stale
         self.timeout = timeout
         self._max_lag = max_lag
+        self._bytes = 0
         if not (0 <= cache_for < max_stale and 0 < timeout < math.inf):
             raise ConfigError("cache_for must be at least 0 and below max_stale, and timeout above 0")
         if max_lag is not None and not max_lag >= 0:
             raise ConfigError("max_lag must be at least 0")
-        self._entries: dict[Question, Cached] = {}
+        self._entries: dict[Question, Cached] = {}  # the one that was read longest ago comes first
         self._start()
 
     @property
@@ -72,36 +80,41 @@ class Cache:
         return self._server
 
     def get(self, question: Question) -> Snapshot:
-        """Raises `NotFound` or `Unavailable`. It waits for Redis for `timeout` at most."""
-        entry, read, seconds = self._look(question)
-        if read:
+        """Raises `NotFound` or `Unavailable`. It waits until Redis has been silent for `timeout`."""
+        entry, read = self._look(question)
+        while read and not read.done() and (seconds := self._patience(entry)) > 0:
             futures.wait([read], seconds)
         return self._usable(entry, question[0])
 
     async def get_async(self, question: Question) -> Snapshot:
-        entry, read, seconds = self._look(question)
-        if read:
+        entry, read = self._look(question)
+        while read and not read.done() and (seconds := self._patience(entry)) > 0:
             await asyncio.wait([asyncio.wrap_future(read)], timeout=seconds)
         return self._usable(entry, question[0])
 
-    def _look(self, question: Question) -> tuple[Cached, Future[None] | None, float]:
-        """The entry, and if it is being read again, what to wait for and for how many seconds."""
+    def _look(self, question: Question) -> tuple[Cached, Future[None] | None]:
+        """The entry, and if it is being read again, what to wait for."""
         now = time.monotonic()
         entry = self._entries.get(question)
         if entry and now < entry.fresh_until:
-            return entry, None, 0.0
+            return entry, None
         keys = Keys(self.prefix, question[0])
         server = self.server
         with self._lock:
-            entry = self._entries.setdefault(question, Cached())
-            if len(self._entries) > _MOST_ENTRIES:
-                del self._entries[next(iter(self._entries))]
+            entry = self._entries.pop(question, None)
+            if entry is None:
+                entry = Cached()
+                self._bytes += entry.size
+            self._entries[question] = entry
             if (entry.read is None or entry.read.done()) and now >= entry.fresh_until:
                 entry.read_began = now
                 entry.read = self._readers.submit(partial(self._read, server, keys, question, entry))
         if entry.error and entry.snapshot and entry.snapshot.age <= self.max_stale:
-            return entry, None, 0.0  # Redis is known to be away, so don't spend a request's time on it
-        return entry, entry.read, max(entry.read_began + self.timeout - now, 0.0)
+            return entry, None  # Redis is known to be away, so don't spend a request's time on it
+        return entry, entry.read
+
+    def _patience(self, entry: Cached) -> float:
+        return entry.read_began + self.timeout - time.monotonic()
 
     def _usable(self, entry: Cached, name: str) -> Snapshot:
         """The entry's snapshot, unless it has none that may still serve."""
@@ -109,8 +122,11 @@ class Cache:
         error = entry.error
         if snapshot and snapshot.age <= self.max_stale:
             lag = snapshot.pooled.lag
-            if self._max_lag is not None and lag > self._max_lag:
-                raise Unavailable(f"the worker of {name} is {lag:.1f} s behind, and max_lag is {self._max_lag:g}")
+            most = self._max_lag
+            if most is None and lag > self.max_stale:  # which an export or a rebuild doesn't count towards
+                most = self.max_stale + float(snapshot.current.get("held_for", 0))
+            if most is not None and lag > most:
+                raise Unavailable(f"the worker of {name} is {lag:.1f} s behind, and max_lag is {most:g}")
             return snapshot
 
         if isinstance(error, NotFound):
@@ -142,8 +158,9 @@ class Cache:
                 raise Unavailable(f"Redis at {self._address} is not answering in time")
             _, groups, model = question
             if groups is None:
-                groups = tuple(published.group_names(server, keys))
-            entry.snapshot = _snapshot(published.read(server, keys, groups, model), question, asked)
+                entry.snapshot = _read_every_group(server, keys, model, entry, self.max_stale)
+            else:
+                entry.snapshot = _snapshot(published.read(server, keys, groups, model), keys.name, model, asked)
             entry.error = None
         except Exception as error:
             if isinstance(error, CpstreamError):
@@ -153,10 +170,42 @@ class Cache:
             if isinstance(error, NotFound):
                 entry.snapshot = None
         entry.fresh_until = time.monotonic() + self.cache_for
+        self._make_room(question, entry)
+
+    def _make_room(self, question: Question, entry: Cached) -> None:
+        """After a read. An entry that has no snapshot never pushes out one that does."""
+        windows = [entry.snapshot.pooled, *entry.snapshot.groups.values()] if entry.snapshot else []
+        size = _ENTRY_BYTES + sum(_ENTRY_BYTES + _FIELD_BYTES * len(window.fields) for window in windows)
+        with self._lock:
+            if self._entries.get(question) is not entry:
+                return
+            self._bytes += size - entry.size
+            entry.size = size
+            while self._bytes > _MOST_BYTES and len(self._entries) > 1 and question in self._entries:
+                self._bytes -= self._entries.pop(next(iter(self._entries)) if windows else question).size
 
 
-def _snapshot(hashes: published.Hashes, question: Question, asked: float) -> Snapshot:
-    name, _, model = question
+def _read_every_group(server: Server, keys: Keys, model: str | None, entry: Cached, max_stale: float) -> Snapshot:
+    """There may be thousands. So they come some at a time, and only what a look-up needs is kept."""
+    names = published.group_names(server, keys)
+    groups: dict[str, State] = {}
+    models = set()
+    for start in range(0, max(len(names), 1), _GROUPS_AT_A_TIME):
+        asked = time.monotonic()
+        hashes = published.read(server, keys, names[start : start + _GROUPS_AT_A_TIME], model)
+        for group, fields in hashes.groups.items():
+            hashes.groups[group] = {name: fields[name] for name in fields if name.partition(":")[0] in _FOR_LOOK_UPS}
+        snapshot = _snapshot(hashes, keys.name, model, asked)
+        groups |= snapshot.groups
+        models.add((snapshot.pooled.model, snapshot.pooled.fields.get("reset_id")))
+        if entry.snapshot is None or entry.snapshot.age > max_stale:  # or else callers make do with that
+            entry.read_began = time.monotonic()
+    if len(models) > 1:
+        raise Unavailable(f"{keys.name} had a reset or a promotion while its groups were read")
+    return replace(snapshot, groups=groups)
+
+
+def _snapshot(hashes: published.Hashes, name: str, model: str | None, asked: float) -> Snapshot:
     if hashes.pooled is None:
         raise published.no_such_model(name, hashes.current, model or "")
     age = hashes.heartbeat_age

@@ -28,8 +28,9 @@ class _Base:
         """Nothing connects until the first call. All times are in seconds.
 
         A hash is read again after `cache_for`. No look-up waits for Redis longer than `timeout`. A value
-        serves until `max_stale` after its worker's last heartbeat that this client saw. With `max_lag`, none
-        serves while its worker is further behind the stream than that. `password` may be a function, which is called
+        serves until `max_stale` after its worker's last heartbeat that this client saw. None
+        serves while its worker is further behind the stream than `max_lag`, which is `max_stale` unless given.
+        `password` may be a function, which is called
         at each connect.
         """
         self._prefix = checked_prefix(prefix)

@@ -12,6 +12,11 @@ from cpstream.schema import plain_alpha, spell
 from cpstream.wording import counted, duration, figures, moment, number
 
 _GROUPS_NAMED = 3
+_VERDICT_CAUSES = {
+    "rejected": "more of its events are rejected, and those may be its hardest",
+    "infinite": "more of its losses are infinite",
+    "collapsed": "it is `collapsed`, so its label may have leaked",
+}
 _COMPARISONS = {"better": "is better than", "undecided": "can't yet be told from", "worse": "is worse than"}
 
 
@@ -64,11 +69,13 @@ def comparison(model: View, live: str) -> str:
 
 def difference_of(model: View) -> str:
     """The grounds for that verdict."""
+    cause = _VERDICT_CAUSES.get(model.verdict_cause)
+    doubt = f"; it can't be `better`, since {cause}" if cause else ""
     if model.difference is None:
-        return "no period has had comparable cases of both"
+        return "no period has had comparable cases of both" + doubt
     return (
         f"its mean {model.compared_by} differs by {model.difference:+.3g} "
-        f"({model.difference_low:+.3g} to {model.difference_high:+.3g}), over {model.compared:,} of its cases"
+        f"({model.difference_low:+.3g} to {model.difference_high:+.3g}), over {model.compared:,} of its cases{doubt}"
     )
 
 

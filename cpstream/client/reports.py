@@ -14,7 +14,7 @@ from cpstream.store.requests import unless_failed
 from cpstream.store.server import Server
 from cpstream.wording import duration, figures, number
 
-_FAR_BEHIND = 60.0  # seconds of lag from which the health is old news
+FAR_BEHIND = 60.0  # seconds of lag from which the health is old news
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Report:
 
     @property
     def is_up_to_date(self) -> bool:
-        return bool(self.owner) and self.current.lag < _FAR_BEHIND
+        return bool(self.owner) and self.current.lag < FAR_BEHIND
 
     @property
     def challengers(self) -> list[View]:

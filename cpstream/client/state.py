@@ -114,6 +114,7 @@ class View(State):
     max_weight: float | None = None
     drift_evidence: float | None = None
     compared_by: str = ""
+    verdict_cause: str = ""
     groups: int = 0
     groups_unhealthy: int = 0
     groups_harmed: int = 0

@@ -21,7 +21,7 @@ from cpstream.core.halves import unpack
 from cpstream.core.join import Join, Pair
 from cpstream.core.model import LONG_AGO, Model
 from cpstream.core.models import Models
-from cpstream.core.seen import fingerprint_of
+from cpstream.core.seen import STAND_DOWN, fingerprint_of
 from cpstream.core.window import Window
 from cpstream.events.decoded import Case, Event, GroupReset, Label, Observation, Prediction, Rejected, Reset
 from cpstream.monitors.base import Change
@@ -34,7 +34,7 @@ _SLICE: Final = 16  # chores
 class Core:
     """Takes events in order. Each is rejected, skipped, held for its other half, or judged and put in its windows."""
 
-    stored: ClassVar[tuple[str, ...]] = ("last_id", "clock", "tallies", "models")
+    stored: ClassVar[tuple[str, ...]] = ("last_id", "clock", "tallies", "models", "retries_off_until")
 
     def __init__(self, config: CalibratorConfig, now: float = 0.0) -> None:
         self.config = config
@@ -42,6 +42,9 @@ class Core:
         self.models = Models(config, now)
         self.tallies = Tallies()
         self.join = None if config.label_timeout is None else Join(config, self.tallies)
+        self._goes_by_ids = bool(config.deduplicate)
+        self.retries_off_until = LONG_AGO
+        """Until when equal events all count, where `deduplicate` is not set; see `seen`."""
         self.last_id: StreamId = (0, 0)
         self.clock = LONG_AGO
         """The stream's time: that of the latest event that was used, or of the latest quiet moment."""
@@ -65,6 +68,8 @@ class Core:
                 self._take_case(event)
             except Unusable as why:
                 self.tallies.reject(why.problem.reason, self.clock)
+                if not isinstance(event, Label):
+                    self.models.note_rejected(event.model)
                 return why.problem
         elif isinstance(event, Rejected):
             return self._reject(event)
@@ -185,32 +190,52 @@ class Core:
         if model is None:
             self.tallies.skip(case.origin.arrival)
         elif isinstance(case, Observation):
+            model.keep_measure(case.forecast, self.changes)
             case.clock = self.clock
-            if self._is_repeat(model, case):
-                self.tallies.duplicates += 1
-            else:
+            if not self._is_repeat(model, case, case.model):
                 self._observe(model, case)
         elif isinstance(case, Prediction):
             assert self.join is not None
+            model.keep_measure(case.forecast, self.changes)
             offers = model.offers_for(case.forecast, case.group)
             made = self.join.add_prediction(case, model.epoch, offers, self.clock, self.changes)
             if made is not None:
                 self._observe_pair(made)
 
-    def _is_repeat(self, model: Model, observation: Observation) -> bool:
-        """Whether `deduplicate` has seen this whole event. If not, it has now."""
+    def _is_repeat(self, model: Model, observation: Observation, named: str | None) -> bool:
+        """Whether this observation has come before, and so counts as a duplicate. If not, it is remembered.
+
+        `named` is the model that its event names. The live model's may have come with its name or with none.
+        """
         seen = model.pooled.seen
-        if seen is None or not observation.key:
+        clock = observation.clock
+        if seen is None or not observation.key or (clock < self.retries_off_until and not self._goes_by_ids):
             return False
-        fingerprint = fingerprint_of(observation)
+        fingerprints = [fingerprint_of(observation, named)]
+        if model is self.models.live and model.name:
+            fingerprints.append(fingerprint_of(observation, None if named else model.name))
         for other in self.models.all:  # an event that names no model may have gone to one that was live before
-            if other.pooled.seen is not None and other.pooled.seen.has(fingerprint, self.clock):
-                return True
-        seen.add(fingerprint, self.clock)
+            for fingerprint in fingerprints if other is model else fingerprints[:1]:
+                checksum = None if other.pooled.seen is None else other.pooled.seen.find(fingerprint, clock)
+                if checksum is not None and (self._goes_by_ids or checksum == observation.checksum):
+                    self.tallies.duplicates += 1
+                    return True
+                if checksum is not None:
+                    self._stand_down()
+                    return False
+        seen.add(fingerprints[0], observation.checksum, clock)
         return False
 
+    def _stand_down(self) -> None:
+        self.retries_off_until = self.clock + STAND_DOWN
+        why = "an id has come again with other values, so for 30 days equal events are not taken for retries"
+        self.record("settings", self.clock, self.models.live.pooled.engine.thresholds(), why)
+
     def _observe_pair(self, pair: Pair) -> None:
-        self._observe(self.models.of_epoch(pair.epoch), pair.observation)
+        """The join knows a repeated half. But with `deduplicate`, the pair may also have come as a whole event."""
+        model = self.models.of_epoch(pair.epoch)
+        if not (self._goes_by_ids and self._is_repeat(model, pair.observation, model.name or None)):
+            self._observe(model, pair.observation)
 
     def _observe(self, model: Model, observation: Observation) -> None:
         self.models.observe(model, observation, self.changes)
@@ -222,6 +247,7 @@ class Core:
             self.tallies.skip(event.origin.arrival)
             return None
         self.tallies.reject(event.problem.reason, event.origin.arrival)
+        self.models.note_rejected(event.model)
         return event.problem
 
     # Models
@@ -308,6 +334,7 @@ class Core:
             dropped = self._drop_predictions(model, self.clock)
         model.epoch = self.models.new_epoch()
         model.reset_id = self.last_id
+        model.measure = ""
         self._were_empty = model.pooled.is_fresh
         model.pooled.reset(self.last_id, self.clock)
         self.changes.note(model.pooled, self._emptied_model)
@@ -341,6 +368,7 @@ class Core:
     def _wind_back(self, time: float) -> None:
         """A reset is the way back from a stream ID in the future."""
         self.clock = time
+        self.retries_off_until = min(self.retries_off_until, time + STAND_DOWN)
         for model in self.models.all:
             model.wind_back(time)
         if self.join is not None:

@@ -10,7 +10,7 @@ from cpstream.core.core import Core
 from cpstream.core.tally import Tallies
 from cpstream.events.cells import Cell
 from cpstream.events.decode import Decoder
-from cpstream.events.decoded import Event, Origin, Rejected
+from cpstream.events.decoded import Event, Observation, Origin, Prediction, Rejected
 from cpstream.events.frames import Table
 from cpstream.events.naming import Naming
 from cpstream.events.renaming import Renamer
@@ -39,6 +39,8 @@ class Fed:
         self.retimed = 0
         self.hints: list[str] = []
         """Signs of a mistake that have not been given before."""
+        self.mistake = ""
+        """What is wrong with the rows as a whole, if anything; see `Mistake`."""
 
 
 @final
@@ -63,38 +65,53 @@ class Feeder:
 
     def feed(self, rows: Iterable[RowOrProblem], numbers: Sequence[int] | None = None) -> Fed:
         """Take rows, and count those that can't be used. `numbers` are their own, such as their lines in a file."""
-        return self._take(self._events(rows, numbers), strict=False)
+        return self._take(self._events(rows, numbers, None), strict=False)
 
-    def feed_strictly(self, rows: Iterable[RowOrProblem], count: int) -> Fed:
-        """Take all the rows or none: if one can't be used, raise `ValueError`.
+    def feed_table(self, rows: Iterable[RowOrProblem], count: int, order: list[int] | None, strict: bool) -> Fed:
+        """Take all the rows or none. A mistake raises `ValueError`, and if `strict` so does any row that can't be used.
 
-        A few rows are checked first. Many, or any that the join might refuse, are tried on a copy of the state.
+        A few rows are checked first. Many, or any that the core might refuse, are tried on a copy of the state.
+        `order` has each row's own index, where they have been sorted.
         """
         before = (self.core, self.rows, self.arrival)
-        events: Iterable[Event] = self._events(rows, None)
+        events: Iterable[Event] = self._events(rows, None, order)
         fed = Fed()
         if count > max(_FEW_ROWS, self.core.config.window // 4):
             self._work_on_a_copy()
         else:
             decoded = list(events)
             events = decoded
-            fed.rejections = [(event.origin.row, event.problem) for event in decoded if isinstance(event, Rejected)]
-            if not fed.rejections and self.core.join is not None and self.core.join.could_refuse(decoded):
+            fed.mistake = self._decoder.mistake
+            if strict:
+                fed.rejections = [(event.origin.row, event.problem) for event in decoded if isinstance(event, Rejected)]
+            if not fed.rejections and not fed.mistake and self._could_refuse(decoded):
                 self._work_on_a_copy()
-        if not fed.rejections:
-            fed = self._take(events, strict=True)
-        if fed.rejections:
+        if not fed.rejections and not fed.mistake:
+            fed = self._take(events, strict)
+
+        if fed.mistake or (strict and fed.rejections):
             self.core, self.rows, self.arrival = before
             self._hinted.difference_update(fed.hints)
-            self._decoder.hints.clear()
-            raise _refusal(fed.rejections)
+            self._decoder = Decoder(self.core.config)
+            raise _refusal(fed)
         return fed
+
+    def _could_refuse(self, events: list[Event]) -> bool:
+        measures = {model.measure for model in self.core.models.all}
+        for event in events:
+            if isinstance(event, (Observation, Prediction)) and event.forecast is not None:
+                measures.add(event.forecast.measure)
+        measures.discard("")
+        return len(measures) > 1 or (self.core.join is not None and self.core.join.could_refuse(events))
 
     def _work_on_a_copy(self) -> None:
         self.core = Core.unpack(self.core.config, self.core.pack())
 
-    def _events(self, rows: Iterable[RowOrProblem], numbers: Sequence[int] | None) -> Iterator[Event]:
-        for index, row in enumerate(rows):
+    def _events(
+        self, rows: Iterable[RowOrProblem], numbers: Sequence[int] | None, order: list[int] | None
+    ) -> Iterator[Event]:
+        for at, row in enumerate(rows):
+            index = at if order is None else order[at]
             self.rows += 1
             stream_id = (0, self.rows if numbers is None else numbers[index])
             if isinstance(row, dict):
@@ -106,7 +123,7 @@ class Feeder:
     def _note_arrival(self, fields: dict[str, Cell]) -> None:
         if "time" not in fields:
             return
-        row = Row(fields, self._decoder.hints)
+        row = Row(fields)
         try:
             if row.has("time"):
                 self.arrival = row.time("time")
@@ -126,12 +143,14 @@ class Feeder:
             problem = event.problem if strict and isinstance(event, Rejected) else core.take(event)
             if problem is not None:
                 fed.rejections.append((event.origin.row, problem))
+                fed.mistake = fed.mistake or (problem.detail if problem.is_mistake else "")
             if event.model is not None:
                 self._note_model(event.model)
             if judged:
                 self._hand_out(judged, fed)
         changes = core.collect()
         fed.retimed = changes.retimed
+        fed.mistake = fed.mistake or self._decoder.mistake
         if tallies is not None:
             for change in changes.records:
                 tallies.count(change)
@@ -165,7 +184,10 @@ def retimed_warning(count: int) -> str:
     return f"{count} rows {RETIMED}"
 
 
-def _refusal(rejections: list[tuple[int, Problem]]) -> ValueError:
+def _refusal(fed: Fed) -> ValueError:
+    if fed.mistake:
+        return ValueError(f"{fed.mistake}. Nothing was recorded")
+    rejections = fed.rejections
     row, problem = rejections[0]
     others = f", nor can {len(rejections) - 1} more" if len(rejections) > 1 else ""
     advice = 'Nothing was recorded; errors="count" counts such rows as rejected and takes the rest'

@@ -77,7 +77,10 @@ class Join:
             self._wait(label.key, None, Half(0, None, None, label), clock, changes)
             return []
         waiting = [(slot, half) for slot, half in held.items() if not half.is_finished]
-        if not waiting or _label_among(held) is not None:
+        known = _label_among(held)
+        if known is not None and known.is_loss == label.is_loss and known.value != label.value:
+            raise Unusable(Reason.RELABELLED, "its id has had another label, which stands")
+        if not waiting or known is not None:
             self._tallies.duplicates += 1
             return []
 
@@ -131,6 +134,8 @@ class Join:
             for key, halves in by_id.items():
                 halves.extend(self.slots.peek(key).values())
                 labels = [None, *(half.label for half in halves if half.label is not None)]
+                if len({label.value for label in labels if label is not None}) > 1:
+                    return True
                 for half in halves:
                     for label in labels:
                         self._pair(Half(0, None, half.prediction, label), key, None, 0.0)

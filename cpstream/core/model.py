@@ -17,7 +17,7 @@ from cpstream.events.measuring import is_index, label_group
 from cpstream.methods.targets import Targets
 from cpstream.monitors.base import Outcome
 from cpstream.monitors.comparison import Comparison
-from cpstream.schema import StreamId
+from cpstream.schema import Mistake, StreamId
 
 LONG_AGO: Final = -1e300
 _ALARMS_OF_HARM: Final = ("risk_alarm", "budget_alarm")  # which are those that `group_alarm_at` is about
@@ -47,7 +47,7 @@ class Model:
 
     stored: ClassVar[tuple[str, ...]] = (
         *("name", "serial", "epoch", "active_at", "latest"),
-        *("groups_overflow", "group_alarm_at", "reset_id", "comparisons"),
+        *("groups_overflow", "group_alarm_at", "reset_id", "measure", "comparisons"),
     )
 
     def __init__(self, config: CalibratorConfig, serials: Serials, name: str, epoch: int, pooled: Window) -> None:
@@ -71,6 +71,8 @@ class Model:
         self._oldest_group = math.inf  # the time at the top of the heap
         self.active_at = LONG_AGO
         """When it last had an event."""
+        self.measure = ""
+        """That of its first prediction since the start or a reset, where no setting gives one."""
         self.group_alarm_at = 0.0
         self.reset_id: StreamId | None = None
         """The stream ID of its last reset. None of its windows has an earlier `last_id`, which readers rely on."""
@@ -86,6 +88,16 @@ class Model:
     def window(self, group: str | None) -> Window | None:
         """A group's window, or for None the pooled one."""
         return self.pooled if group is None else self.groups.get(group)
+
+    def keep_measure(self, forecast: Forecast | None, changes: Changes) -> None:
+        """Scores of two measures can't share a window. Raises `Unusable` for a prediction of another than the first."""
+        if forecast is None or forecast.measure == self.measure or not forecast.measure:
+            return
+        if self.measure:
+            advice = "set measure, or reset the model to change it"
+            raise Mistake(f'its measure is "{forecast.measure}", and the model\'s is "{self.measure}"; {advice}')
+        self.measure = forecast.measure
+        changes.windows[self.pooled] = None
 
     def offers_for(self, forecast: Forecast, group: str | None) -> vec[float]:
         """The offers that stand now for a prediction, end to end, so that its label can be judged at them later.

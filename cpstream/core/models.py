@@ -9,7 +9,7 @@ from cpstream.core.changes import Changes
 from cpstream.core.model import LONG_AGO, Model, Serials
 from cpstream.core.window import Window
 from cpstream.events.decoded import Observation
-from cpstream.events.kind import SET_SIZE, TURNED_AWAY
+from cpstream.events.kind import TURNED_AWAY
 from cpstream.monitors.base import Outcome
 from cpstream.schema import StreamId
 
@@ -18,7 +18,7 @@ from cpstream.schema import StreamId
 class Models:
     """There is always a live model. At first it has no name, and the first one that is named takes its place."""
 
-    stored: ClassVar[tuple[str, ...]] = ("all", "live_serial", "promoted_at", "serials", "last_epoch")
+    stored: ClassVar[tuple[str, ...]] = ("all", "live_serial", "promoted_at", "previous", "serials", "last_epoch")
 
     def __init__(self, config: CalibratorConfig, now: float) -> None:
         self._config = config
@@ -34,6 +34,8 @@ class Models:
         """Oldest first."""
         self.promoted_at: StreamId = (0, 0)
         """The stream ID at which the live model last took over from another."""
+        self.previous = ""
+        """The name of that other, unless the take-over was itself a roll-back."""
 
     def find(self, name: str | None) -> Model | None:
         """The model of that name, or for None the live one."""
@@ -100,6 +102,9 @@ class Models:
         outcome = model.observe(observation, changes)
         if observation.is_holdout or len(self.all) == 1:
             return
+        if model is not self.live and "collapsed" in model.pooled.health.incidents:
+            model.comparisons.clear()  # since a label that has leaked would pass for a low loss
+            return
         for challenger in self.all:
             if challenger is not self.live and (model is challenger or model is self.live):
                 self._compare(challenger, model, observation, outcome)
@@ -107,12 +112,21 @@ class Models:
                     challenger.comparisons[self._main].close_period()
                     changes.windows[challenger.pooled] = None
 
+    def note_rejected(self, name: str | None) -> None:
+        """An event of this model can't be used. A model that fails on its hardest cases must not look better for it."""
+        model = self.find(name)
+        for challenger in self.all:
+            if challenger is not self.live and (model is challenger or model is self.live):
+                comparison = challenger.comparisons[self._main]
+                (comparison.live_closed if model is self.live else comparison.own_closed).rejected += 1
+
     def restart_comparisons(self, changes: Changes) -> None:
         for model in self.all:
             model.comparisons.clear()
             changes.windows[model.pooled] = None
 
     def make_live(self, model: Model, stream_id: StreamId) -> None:
+        self.previous = "" if model.name == self.previous else self.live.name
         self.live = model
         self.live_serial = model.serial
         self.promoted_at = stream_id
@@ -138,7 +152,7 @@ class Models:
         pooled = model.pooled
         main = pooled.engine.targets.main
         by, loss = pooled.kind.model_loss(observation, outcome.thresholds[main], pooled.health.periods.main_alpha)
-        if by in (SET_SIZE, TURNED_AWAY) and min(len(challenger.pooled), len(self.live.pooled)) < pooled.size:
+        if by == TURNED_AWAY and min(len(challenger.pooled), len(self.live.pooled)) < pooled.size:
             return
         side = challenger.comparisons[self._main].side(by, model is self.live)
         if side is not None:

@@ -14,8 +14,12 @@ def window_fields(core: Core, model: Model, window: Window) -> Fields:
     fields = {**_settings_fields(core.config), "model": model.name, **window.fields()}
     if window.group is None:
         fields.update(model_fields(model))
+        if core.config.measure or model.measure:
+            fields["measure"] = core.config.measure or model.measure
         if model is not core.models.live:
             fields.update(model.comparisons[core.config.main_key].fields(core.config.confidence))
+            if "collapsed" in window.health.incidents:
+                fields["verdict_cause"] = "collapsed"
     return fields
 
 
@@ -38,16 +42,18 @@ def calibrator_fields(core: Core) -> Fields:
     config = core.config
     fields = core.tallies.fields(has_late_labels=core.join is not None)
     fields.update({"last_id": spell_id(core.last_id), "revision": config.revision, "group_by": config.group_by})
-    for name in ("measure", "stream", "fields", "classes"):
+    for name in ("stream", "fields", "classes"):
         setting = getattr(config, name)
         if setting:
             fields[name] = setting if isinstance(setting, str) else json.dumps(setting)
     if core.join is not None:
         fields["pending"] = core.count_waiting()
-    if config.deduplicate:
+    if config.deduplicate or core.tallies.duplicates:
         fields["duplicates"] = core.tallies.duplicates
     if not core.models.is_single:
         fields["models"] = json.dumps([model.name for model in core.models.all if model.name])
+    if core.models.previous:
+        fields["previous_model"] = core.models.previous
     return fields
 
 

@@ -52,7 +52,7 @@ class Window:
         self.log = self.engine.log
         self._estimates: Fields | None = None  # of a pooled window, while it is unchanged
         self.lag = Lag(config) if config.label_lag else None
-        self.seen = Seen(config) if config.deduplicate and group is None else None
+        self.seen = Seen(config) if config.deduplicate != 0 and group is None else None
         """A reset leaves it alone, since a retry may come after that."""
 
         self.monitors = {kind.name: kind(config, group, now) for kind in MONITORS if kind.applies(config, group)}

@@ -18,6 +18,8 @@ A source that already has a finite number or a list may pass it as it is. It mea
 
 _JSON = json.JSONDecoder(parse_int=float)  # which, unlike orjson, reads NaN and Infinity
 _NUMPY_SCALAR = re.compile(rb"(?:np|numpy)\.(?:float|int|uint)\d+\(([^()]*)\)")
+COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+_COMPACT_TIME = re.compile(COMPACT_DATE + r"([0-2]\d([0-5]\d){1,2})?")
 _TRUTHS = {b"true": 1.0, b"false": 0.0, b"np.true_": 1.0, b"np.false_": 0.0}
 
 
@@ -112,6 +114,18 @@ def moment(name: str, raw: bytes) -> float:
     if not math.isfinite(seconds):
         raise Unusable(Reason.BAD_TIME, f"{name} is neither a Unix time nor ISO 8601: {show(raw)}")
     return seconds
+
+
+def unix_seconds(time: float) -> float:
+    """From seconds, milliseconds, microseconds or nanoseconds. Raises `Unusable` for a date's digits run together."""
+    is_long_enough = 1.9e7 < time < 2.1e7 or 1.9e11 < time < 2.1e11 or 1.9e13 < time < 2.1e13
+    if is_long_enough and _COMPACT_TIME.fullmatch(spell(time)):
+        raise Unusable(Reason.BAD_TIME, f"time {spell(time)} could be a date or a Unix time; write it in ISO 8601")
+    if time > 1e17:
+        return time / 1e9
+    if time > 1e14:
+        return time / 1e6
+    return time / 1e3 if time > 1e11 else time
 
 
 def check_size(name: str, raw: bytes, limit: int = MAX_FIELD_BYTES) -> None:

@@ -74,12 +74,12 @@ class FieldPicker:
                 name: ours for name, ours in self._lacking.items() if name not in found and ours not in own
             }
 
-    def missing(self) -> list[str]:
-        """A warning for each mapped name that the rows so far have lacked, along with our own name for it."""
-        return [
-            f"Warning: the file has no column {theirs!r} for {ours}; its columns are {self.listed()}."
+    def missing(self) -> dict[str, str]:
+        """For each field whose mapped name the rows so far have lacked, a sentence that says so."""
+        return {
+            ours: f"the file has no column {theirs!r} for {ours}; its columns are {self.listed()}"
             for theirs, ours in self._lacking.items()
-        ]
+        }
 
     def listed(self) -> str:
         """The first columns that the file has."""

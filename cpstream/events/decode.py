@@ -5,9 +5,11 @@ alone. If it can't be used, it is rejected for the first thing that is wrong wit
 """
 
 import math
+import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Final, final
 
+from librt.strings import BytesWriter, write_f64_le
 from librt.vecs import vec
 from mypy_extensions import u64
 
@@ -50,21 +52,30 @@ class Decoder:
         self._groups_by_label = config.group_by == "y_true"
         self._reads_time = config.max_age is not None
         self._joins = config.label_timeout is not None
-        self._deduplicates = config.deduplicate is not None
+        self._deduplicates = bool(config.deduplicate)
+        self._finds_retries = config.deduplicate is None
         self._promotes = config.max_models > 1
         self._unread = _unread_fields(config.rules)
         self.hints: set[str] = set()
-        """Signs of a mistake that rejected nothing, each with the setting that settles it."""
+        """Signs of a wrong setting that change no number, each with its advice."""
+        self.mistake = ""
+        """The first thing that was found to be wrong with the source as a whole; see `Mistake`."""
 
     def decode(self, fields: dict[str, Cell], origin: Origin) -> Event:
         """`fields` are by our names, and none is empty."""
-        row = Row(fields, self.hints)
+        row = Row(fields)
         for name in fields:
             if name in self._unread and row.has(name):
                 self.hints.add(self._unread[name])
+        if self._max_weight is None and row.has("weight"):
+            row.mistake = "the field weight would be ignored; set max_weight, or fields = { weight = false }"
         try:
-            return self._event(row, origin)
+            event = self._event(row, origin)
+            self.mistake = self.mistake or row.mistake
+            return event
         except Unusable as why:
+            if why.problem.is_mistake:
+                self.mistake = self.mistake or why.problem.detail
             rejected = Rejected(origin, why.problem)
             rejected.model = row.model
             return rejected
@@ -88,6 +99,9 @@ class Decoder:
         case = self._ready(row, origin) if self._kind.has_value(row) else self._from_halves(row, origin)
         if self._deduplicates and row.has("id"):
             case.key = row.key("id")
+        elif self._finds_retries and isinstance(case, Observation) and row.has("id"):
+            case.key = row.raw("id")
+            case.checksum = _checksum(case, row)
         case.is_holdout = warm
         case.time = time
         return case
@@ -158,18 +172,24 @@ class Decoder:
         return label
 
     def _forecast(self, row: Row, has_label: bool) -> Forecast:
-        if self._kind.reads_probs and row.has("probs"):
-            return self._kind.read_forecast(row, self._labels.probs(row, has_label))
-        if self._kind.takes_predicted_classes:
+        kind = self._kind
+        if kind.takes_predicted_classes and row.has("y_pred"):
+            return self._predicted_class(row, has_label)
+        if kind.reads_probs and row.has("probs"):
+            return kind.read_forecast(row, self._labels.probs(row, has_label))
+        is_decided = kind.takes_late_losses and kind.settings.positive is None and row.has("y_pred")
+        if is_decided and (self._has_classes or row.has("y_true")):
             return self._predicted_class(row, has_label)
         if self._has_classes and not row.has("certainty"):
             raise Unusable(Reason.NO_VALUE, "classes is set, so it needs probs")
-        return self._kind.read_forecast(row, vec[float]())
+        return kind.read_forecast(row, vec[float]())
 
     def _predicted_class(self, row: Row, has_label: bool) -> Forecast:
-        if self._has_classes:
+        if self._has_classes or (row.has("probs") and not has_label):
             return self._kind.read_forecast(row, self._labels.predicted_class(row))
         self._labels.compare_classes(row, has_label)
+        if self._kind.takes_late_losses:
+            return self._kind.read_forecast(row, vec[float]([1.0, 0.0]))
         return Forecast(0.0, 0.0, 1.0, vec[float]())  # a point at class 0, so the label is 0 or 1 away
 
     def _read_context(self, row: Row, case: Case) -> None:
@@ -194,14 +214,30 @@ class Decoder:
 _NO_FORECAST: Final = Forecast(math.nan, math.nan, math.nan, vec[float]())
 
 
+def _checksum(observation: Observation, row: Row) -> int:
+    """It is the same for an event's retry, from whatever source."""
+    numbers = [observation.value, observation.loss, observation.label, observation.served, observation.weight]
+    forecast = observation.forecast
+    if forecast is not None:
+        numbers += [forecast.lower, forecast.upper, forecast.scale, *forecast.probs]
+    if observation.curve is not None:
+        numbers += [*observation.curve.steps, *observation.curve.heights]
+    data = BytesWriter()
+    for number in numbers:
+        write_f64_le(data, -1e308 if math.isnan(number) else number)
+    data.append(int(row.flag("cp_warm")))
+    if row.has("time"):  # which may be read for nothing else, and so need not be readable
+        time = row.plain_number("time")
+        data.write(row.raw("time") if math.isnan(time) else repr(time).encode())
+    return zlib.crc32(data.getvalue())
+
+
 def _unread_fields(kind: Kind) -> dict[str, str]:
     """The fields that an event would only have by mistake, each with its hint."""
     hints = {}
     for name in _VALUE_FIELDS.difference(kind.value_fields):
         advice = "a sampling weight is called weight, and needs max_weight" if name == "weights" else "is kind right?"
         hints[name] = f'events have the field {name}, which kind "{kind.name}" never reads; {advice}'
-    if not kind.is_weighted:
-        hints["weight"] = "events have the field weight, which is read only where max_weight is set"
     return hints
 
 

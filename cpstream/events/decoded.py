@@ -48,6 +48,8 @@ class Forecast:
         self.upper = upper
         self.scale = scale
         self.probs = probs
+        self.measure = ""
+        """The one that its form calls for, where no setting gives one."""
 
 
 @final
@@ -147,6 +149,8 @@ class Observation(Case):
         self.loss = math.nan
         """For a decision: the loss of acting on it."""
         self.curve: LossCurve | None = None
+        self.checksum = 0
+        """Of all that it says, if it has an `id` and may be a retry."""
 
         # If it was made from a prediction and its label:
         self.forecast: Forecast | None = None

@@ -17,7 +17,12 @@ _VALUES = {"score", "loss", "steps", "losses", "y_true", "y_pred", "y_lower", "y
 """A header has at least one of these."""
 _SEPARATORS = ",;\t|"
 _ONE_COLUMN = "\x1f"  # a separator that text doesn't have
-_SUMMARY = re.compile(r"\s*((grand |sub)?totals?|sum|average|mean):?\s*", re.IGNORECASE)
+_SUMMARIES = {
+    spelled(word) + colon
+    for word in ("total", "totals", "grand total", "subtotal", "sum", "average", "mean")
+    for spelled in (str.lower, str.upper, str.title, str.capitalize)
+    for colon in ("", ":")
+}
 _QUOTE_ADVICE = "if quotes are plain text in this file, give --no-quoting"
 
 
@@ -65,8 +70,10 @@ def read(lines: Iterator[str], picker: FieldPicker, quoting: bool, warn: Callabl
         raise CpstreamError(_why_no_header(top, dialects, picker))
 
     header = max(headers, key=lambda header: header.field_count)
+    records = _records(chain(top[header.line - 1 :], lines), header)
+    if _has_row_names(header, top[header.line :]):
+        records = chain(islice(records, 1), ((line, cells[1:]) for line, cells in records))
     indexes = picker.in_header(header.cells)
-    records = _records(chain(top[header.line - 1 :], lines), header, warn)
     holders = picker.holders_in(header.cells)
     if (
         holders or picker.naming.payload in indexes
@@ -90,6 +97,28 @@ def _as_headers(number: int, line: str, dialects: list[_Dialect], picker: FieldP
             yield _Header(number, dialect._replace(separator=separator), cells, len(fields) + len(holders))
 
 
+def _has_row_names(header: _Header, lines: list[str]) -> bool:
+    """Whether each row starts with a name for which the header has no cell, as R writes a table."""
+    lines = [line for line in lines if line.strip()]
+    rows = list(map(header.dialect.split, lines))
+    if not rows or any(len(row) != len(header.cells) + 1 for row in rows):
+        return False
+    are_quoted = all(line.startswith('"') for line in lines)
+    are_counted = [row[0] for row in rows] == list(map(str, range(1, len(rows) + 1)))
+    if any(row[-1].strip() for row in rows):
+        return are_quoted or are_counted
+    if are_counted and not are_quoted and len(rows) > 1:
+        raise CpstreamError(
+            "each row has one more cell than the header, and the first counts from 1 while the last is empty; "
+            "add a separator to the header's start if those are row names, and otherwise to its end"
+        )
+    return (
+        are_quoted
+        and all(row[0].isdecimal() for row in rows)
+        and not any(line.count('"') == 2 * len(header.cells) for line in lines)
+    )
+
+
 def _why_no_header(top: list[str], dialects: list[_Dialect], picker: FieldPicker) -> str:
     if not any(map(str.strip, top)):
         return "the file is empty"
@@ -103,21 +132,16 @@ def _why_no_header(top: list[str], dialects: list[_Dialect], picker: FieldPicker
     )
 
 
-def _records(lines: Iterable[str], header: _Header, warn: Callable[[str], None]) -> Iterator[tuple[int, list[str]]]:
+def _records(lines: Iterable[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
     """The cells of each record from the header on, with the line where it starts. A quoted cell may span lines."""
     reader = header.dialect.reader(lines, strict=True)
     first = header.line
-    has_warned = False
     try:
         for cells in reader:
             last = header.line + reader.line_num - 1
-            if last > first and not has_warned and _joins_whole_rows(cells, header):
-                doubt = f"a quote on line {first} makes one row of lines {first} to {last}; {_QUOTE_ADVICE}"
-                # Text often has a comma in it, but hardly ever a tab.
-                if header.dialect.separator == "\t":
-                    raise CpstreamError(doubt)
-                warn(f"Warning: {doubt}.")
-                has_warned = True
+            if last > first and _joins_whole_rows(cells, header):
+                advice = f"{_QUOTE_ADVICE}, and otherwise take the line breaks out of that cell"
+                raise CpstreamError(f"a quote on line {first} makes one row of lines {first} to {last}; {advice}")
             yield first, cells
             first = last + 1
     except csv.Error as error:
@@ -136,9 +160,13 @@ def _joins_whole_rows(cells: list[str], header: _Header) -> bool:
 def _rows(
     records: Iterator[tuple[int, list[str]]], indexes: dict[str, int], warn: Callable[[str], None]
 ) -> Iterator[FileRow]:
-    """The rows under the first record, less empty ones and repeats of that header."""
-    last_line, header = next(records)
-    last_cells: list[str] = []
+    """The rows under the first record, less empty ones, repeats of that header, and last rows that sum up.
+
+    A word such as "Total" marks a row as that, unless an earlier row had it too or an ordinary row follows.
+    """
+    _, header = next(records)
+    summaries = set(_SUMMARIES)
+    held: dict[str, FileRow] = {}  # by their words
     width = len(header)
     for line, cells in records:
         if len(cells) < width:
@@ -147,13 +175,16 @@ def _rows(
             yield line, {}, f"it has {len(cells)} cells, and the header has {width}"
         elif cells != header:
             fields = {name: cells[index] for name, index in indexes.items() if cells[index].strip()}
-            if fields or any(map(str.strip, cells)):
-                last_line = line
-                last_cells = cells
+            words = summaries.intersection(map(str.strip, cells))
+            if words and words.isdisjoint(held):
+                held[min(words)] = line, fields, None
+            elif fields or any(map(str.strip, cells)):
+                yield from held.values()
+                summaries.difference_update(held)
+                held.clear()
                 yield line, fields, None
-    label = next(filter(_SUMMARY.fullmatch, last_cells), None)
-    if label:
-        warn(f"Warning: line {last_line}, the last, says {label!r}, but is read as an event; remove it if it sums up.")
+    for word, (line, _, _) in held.items():
+        warn(f"Note: line {line} says {word!r}, and is left out.")
 
 
 def _as_objects(rows: Iterator[FileRow], columns: list[str], picker: FieldPicker) -> Iterator[FileRow]:

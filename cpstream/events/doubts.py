@@ -1,21 +1,35 @@
-"""Signs that a file or a frame is not what its owner takes it for. Each is a warning, since the rows are legal."""
+"""Signs that a file or a frame is not what its owner takes it for, and which of its rows may be put in order."""
 
 import math
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from itertools import accumulate, pairwise
 
-from cpstream.schema import MAX_NAME_BYTES
+from cpstream.events import cells
+from cpstream.schema import MAX_NAME_BYTES, Unusable
 
 TIMES_COMPARED = 200
 """How many times `order_doubt` needs, picked at random from the whole table."""
-NEWEST_FIRST = "the newest row comes first, so a window would keep the oldest rows; sort them by time, oldest first"
-OUT_OF_ORDER = (
-    "time jumps back, as when rows are sorted by series and then by time, so a window would keep the last rows "
-    "and not the newest; sort them by time, oldest first"
-)
+NEWEST_FIRST = "the newest row comes first, so a window would keep the oldest rows"
+OUT_OF_ORDER = "time jumps back, as when rows are sorted by series, so a window would not keep the newest rows"
+UNSORTABLE = "only whole events that all have a time are sorted, so sort the rows yourself, oldest first"
+UNASKED_RESET = "the column reset would empty the windows"
+
+_PREDICTIONS = frozenset({"y_pred", "y_lower", "y_upper", "probs", "certainty"})
+_VALUES = frozenset({"score", "loss", "steps", "losses"})
+_COMMANDS = frozenset({"cp_promote", "cp_reset_group"})
 _NAMES_COMPARED = 10_000
+
+
+def may_move(fields: Collection[str]) -> bool:
+    """Whether an event with these fields is whole. The order of halves and of commands is theirs to say."""
+    is_half = "id" in fields and _VALUES.isdisjoint(fields) and ("y_true" in fields) == _PREDICTIONS.isdisjoint(fields)
+    return not is_half and _COMMANDS.isdisjoint(fields)
+
+
+def is_on(flag: bytes) -> bool:
+    return flag.strip().lower() in (b"1", b"true")
 
 
 def order_doubt(times: Iterable[float | None]) -> str | None:
@@ -52,6 +66,14 @@ def seconds(text: str) -> float | None:
     return stamp.replace(tzinfo=stamp.tzinfo or UTC).timestamp()
 
 
+def sort_key(time: float) -> float:
+    """Unix seconds, whatever the unit. The digits of a date and a time that are run together sort as they are."""
+    try:
+        return cells.unix_seconds(time)
+    except Unusable:
+        return time
+
+
 class Lookalikes:
     """Finds groups whose names differ only in letter case, spaces or Unicode form, among the first 10,000."""
 
@@ -80,48 +102,3 @@ class Lookalikes:
                     "and each gets a window of its own"
                 )
         return None
-
-
-# Noticing labels that are spelled otherwise than the classes in their predictions, such as `Yes` for `yes`.
-
-
-_MISSES = 10  # a class may well be left out of a few predictions, as by a model that gives only its top three
-_LABELS_WATCHED = 10_000
-
-
-class LabelSpellings:
-    """Without `classes` such a label can't be rejected, and counts as a class with no chance. So it draws a hint.
-
-    >>> hints = set()
-    >>> LabelSpellings().note("Yes", False, ["no", "yes"], hints)
-    >>> len(hints)
-    1
-    """
-
-    def __init__(self) -> None:
-        self._found: set[str] = set()
-        self._misses: dict[str, int] = {}
-        self._hint = ""  # about the first such label
-
-    def note(self, label: str, is_among: bool, classes: list[str], hints: set[str]) -> None:
-        """`classes` are those that one prediction names, and `is_among` says whether its label is one of them."""
-        if label in self._found or len(self._found) + len(self._misses) >= _LABELS_WATCHED:
-            return
-        if is_among:
-            self._found.add(label)
-            self._misses.pop(label, None)
-            return
-        self._misses[label] = self._misses.get(label, 0) + 1
-        alike = [name for name in classes if _folded(name) == _folded(label)]
-        if not self._hint and (alike or self._misses[label] >= _MISSES):
-            example = (alike or classes)[0][:40]
-            self._hint = (
-                f"y_true {label!r} has never been among the classes that its prediction names, such as {example!r}, "
-                "and so counts as wrong; spell the two alike, or set classes"
-            )
-        if self._hint:
-            hints.add(self._hint)
-
-
-def _folded(name: str) -> str:
-    return name.strip(" \t\r\n\"'").casefold()

@@ -5,8 +5,8 @@ import random
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
-from itertools import chain
+from datetime import UTC, datetime, timedelta
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,13 @@ import orjson
 
 from cpstream._arrays import Floats, as_floats, check_indexes, not_a_quantity
 from cpstream.events import doubts, json_text
-from cpstream.events.cells import as_cell
-from cpstream.events.naming import JOINED, PAYLOAD, Naming, find_columns, heads
+from cpstream.events.cells import COMPACT_DATE, as_cell
+from cpstream.events.classes import class_names, find_class, in_class_order
+from cpstream.events.naming import DATE, JOINED, PAYLOAD, Naming, find_columns, heads
 from cpstream.schema import BATCH, EVENT_FIELDS, MAX_FIELD_BYTES, MAX_PACKED_ROWS, Unusable
 
 _EXACT = 2**53  # from here on, floats skip some integers
 _SINGLE = {str, bytes, int, float, bool, dict, type(None)}
-_NUMBERED = re.compile(r"(column_)?\d+")  # as pandas and Polars call columns that have no names
 _LEAST_TIMES = 6  # fewer may just be a service's requests that overtook each other
 
 
@@ -37,6 +37,8 @@ class Table:
 
     size: int
     columns: dict[str, Column]
+    order: list[int] | None = None
+    """Where its events have been sorted, the row that each had before."""
 
 
 def as_cells(column: Column) -> Cells:
@@ -99,8 +101,8 @@ def table_of(frame: Any, fields: Mapping[str, Any], naming: Naming) -> Table:
     labels = next((values[name] for name in values if field_in[name] == "y_true"), None)
     columns: dict[str, Column | bytes] = {}
     for name, value in values.items():
-        if field_in[name] == "probs" and is_frame(value) and _has_class_names(value, naming, labels):
-            value = _objects_by_class(value)
+        if field_in[name] == "probs" and is_frame(value):
+            value = _by_class(value, naming, labels)
         columns[name] = _column(field_in[name], name, value, in_frame=name not in given)
 
     sizes = {len(column) for column in columns.values() if not isinstance(column, bytes)}
@@ -115,7 +117,12 @@ def table_of(frame: Any, fields: Mapping[str, Any], naming: Naming) -> Table:
         raise ValueError("an event needs at least one field with a value")
     if size and "weights" in present and not present & {"steps", "losses"}:
         raise ValueError("weights belongs to a curve's steps; a sampling weight is called weight, and needs max_weight")
-    return Table(size, filled)
+    for name in [name for name in from_frame if field_in[name] == "reset" and not naming.takes_resets]:
+        if any(map(doubts.is_on, as_cells(filled[name]))):
+            raise ValueError(
+                f'{doubts.UNASKED_RESET}; set fields = {{ reset = "reset" }} if that is meant, or else false'
+            )
+    return _in_order_of_time(Table(size, filled), field_in)
 
 
 def entries_of(table: Table) -> Iterator[list[bytes]]:
@@ -149,20 +156,54 @@ def column_names(frame: Any) -> list[Any]:
     raise TypeError("a table must be a mapping of columns, or a pandas, Polars or Arrow frame")
 
 
-def doubts_about(columns: Mapping[str, Column]) -> list[str]:
-    """Warnings about a table's order and its groups. The columns have our names."""
-    found = []
-    times = columns.get("time", [])
-    if len(times) >= _LEAST_TIMES:
-        rows = sorted(random.Random(0).sample(range(len(times)), min(len(times), doubts.TIMES_COMPARED)))
-        cells = [as_cells(times[row : row + 1])[0] for row in rows]
-        found.append(doubts.order_doubt(doubts.seconds(cell.decode(errors="replace")) for cell in cells))
-    groups = columns.get("group", [])
-    if len(groups) > 1:
-        lookalikes = doubts.Lookalikes()
-        lookalikes.add(dict.fromkeys(group for group in as_cells(groups) if group))
-        found.append(lookalikes.doubt())
-    return [doubt for doubt in found if doubt]
+def lookalike_groups(table: Table, naming: Naming) -> list[str]:
+    """A warning, if two of its groups may be meant for one."""
+    groups = next((column for name, column in table.columns.items() if naming.ours.get(name) == "group"), [])
+    lookalikes = doubts.Lookalikes()
+    lookalikes.add(dict.fromkeys(group for group in as_cells(groups) if group))
+    doubt = lookalikes.doubt()
+    return [doubt] if doubt else []
+
+
+def _in_order_of_time(table: Table, field_in: Mapping[str, str]) -> Table:
+    """Sorted stably. Where its rows may not be sorted, an order that is far out is refused."""
+    name = next((name for name in table.columns if field_in[name] in ("time", DATE)), None)
+    if name is None:
+        return table
+    column = table.columns.pop(name) if field_in[name] == DATE else table.columns[name]
+    if isinstance(column, list):
+        column = np.array([doubts.seconds(cell.decode(errors="replace")) for cell in column], dtype=float)
+    if (np.diff(column) >= 0).all():
+        return table
+
+    column = np.array(list(map(doubts.sort_key, column.tolist())))
+    if field_in[name] == DATE or np.isnan(column).any() or not _are_whole(table, field_in):
+        rows = sorted(random.Random(0).sample(range(table.size), min(table.size, doubts.TIMES_COMPARED)))
+        doubt = doubts.order_doubt(column[rows].tolist()) if table.size >= _LEAST_TIMES else None
+        advice = (
+            f'set fields = {{ time = "{name}" }} to have them sorted' if field_in[name] == DATE else doubts.UNSORTABLE
+        )
+        if doubt:
+            raise ValueError(f"{doubt}; {advice}, or set fields = {{ time = false }} to keep their order")
+        return table
+    order = np.argsort(column, kind="stable").tolist()
+    columns = {
+        name: [cells[row] for row in order] if isinstance(cells, list) else cells[order]
+        for name, cells in table.columns.items()
+    }
+    return Table(table.size, columns, order)
+
+
+def _are_whole(table: Table, field_in: Mapping[str, str]) -> bool:
+    fields = [field_in[name].removeprefix("part of ") for name in table.columns]
+    has_cell = [
+        map(doubts.is_on if field == "reset" else bool, as_cells(cells))
+        if isinstance(cells, list) or field == "reset"
+        else [True] * table.size
+        for field, cells in zip(fields, table.columns.values(), strict=True)
+    ]
+    shapes = [set(compress(fields, row)) for row in set(zip(*has_cell, strict=True))]
+    return all("reset" not in shape and doubts.may_move(shape) for shape in shapes)
 
 
 def _frame_columns(frame: Any, naming: Naming, given: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
@@ -172,15 +213,15 @@ def _frame_columns(frame: Any, naming: Naming, given: Mapping[str, Any]) -> dict
     columns = {}
     for name, indexes in naming.match([*map(str, header), *inner]).items():
         field = naming.field_of[name]
-        if field in given:
+        if field in given or (field == DATE and "time" in given):
             continue
         if len(indexes) > 1:
             raise ValueError(f"the table has the column {name} twice")
         values = inner[name] if name in inner else frame[header[indexes[0]]]
         if name == field and name in naming.holders and any(map(json_text.is_object, _each(values))):
             continue  # such as a `model` that has the path `model.name` in it
-        columns[name] = (field if name in naming.ours or field == PAYLOAD else f"part of {field}"), values
-    if not columns:
+        columns[name] = (field if name in naming.ours or field in (PAYLOAD, DATE) else f"part of {field}"), values
+    if all(field == DATE for field, _ in columns.values()):
         raise ValueError(f"none of the table's columns is an event field: {', '.join(map(str, header[:20]))}")
     return columns
 
@@ -212,35 +253,49 @@ def _each(value: Any) -> Any:
     return value if isinstance(value, list | np.ndarray) else [value]
 
 
-def _has_class_names(probs: Any, naming: Naming, labels: Any) -> bool:
-    """Whether a frame's columns are named after classes. Others, such as `p_0` and `p_1`, go by position."""
-    header = list(map(str, column_names(probs)))
-    if len(header) < 2 or all(map(_NUMBERED.fullmatch, header)):
-        return False
-    if naming.classes:
-        return bool(find_columns(naming.classes, header))
-    if labels is None:
-        # Until a worker has told us the classes, names are safer: the wrong ones are rejected, and never misread.
-        return naming.classes is None
-    written = np.ravel(np.asarray(_plain_sequence(labels), dtype=object))
-    return bool(find_columns({label for label in written if isinstance(label, str)}, header))
-
-
-def _objects_by_class(probs: Any) -> list[dict[str, float] | None]:
-    """Each row of a frame as probabilities by class name, or None if the row is empty."""
+def _by_class(probs: Any, naming: Naming, labels: Any) -> Floats | list[dict[str, float] | None]:
+    """A frame of probabilities as rows by class name, where its columns have such names, or else as a matrix."""
     header = column_names(probs)
-    if len(set(header)) < len(header):
+    names = list(map(str, header))
+    if len(set(names)) < len(names):
         raise ValueError("probs has two columns for one class")
-    matrix = np.column_stack([_as_floats(_plain_sequence(probs[name]), "probs") for name in header])
-    return [None if all(map(math.isnan, row)) else dict(zip(header, row, strict=True)) for row in matrix.tolist()]
+    columns = {str(name): _as_floats(_plain_sequence(probs[name]), "probs") for name in header}
+    is_unnamed = len(names) < 2 or names == [f"column_{at}" for at in range(len(names))] or _is_a_range(probs.columns)
+    if not is_unnamed:
+        names = in_class_order(names, naming.classes or ())
+    matrix = np.column_stack([columns[name] for name in names])
+    if is_unnamed or len(naming.classes or ()) == len(names):
+        return matrix
+
+    written = (
+        set() if labels is None else set(map(name_text, np.ravel(np.asarray(_plain_sequence(labels), dtype=object))))
+    )
+    known = naming.classes or sorted(written)
+    own = class_names(names, known)
+    # Until a worker has told us the classes, names are safer: the wrong ones are rejected, and never misread.
+    are_names = any(find_class(tuple(known), name) is not None for name in own) or (
+        not known and naming.classes is None
+    )
+    is_a_guess = own != names and not naming.classes and all(map(str.isdecimal, own))  # as for p1, p2 and p3
+    if (
+        own == list(map(str, range(len(own))))
+        or not (are_names or all(map(str.isdecimal, names)))
+        or (is_a_guess and "0" in written)
+    ):
+        return matrix
+    return [None if all(map(math.isnan, row)) else dict(zip(own, row, strict=True)) for row in matrix.tolist()]
+
+
+def _is_a_range(columns: Any) -> bool:
+    """Whether pandas has numbered the columns itself."""
+    return type(columns).__name__ == "RangeIndex" and columns.start == 0
 
 
 def _column(field: str, name: str, value: Any, in_frame: bool) -> Column | bytes:
     """One cell, or a column with one for each event. In a frame, NaN marks a gap, as an empty cell does in a file."""
-    if np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked values; leave those events out")
     if field == PAYLOAD:
         return [b"" if _is_missing(item) or item != item else as_cell(item) for item in _plain_sequence(value)]
+    field = "time" if field == DATE else field
     if field in EVENT_FIELDS:
         field_type = EVENT_FIELDS[field].type
     else:
@@ -298,9 +353,16 @@ def _as_numbers(array: Any, field_type: str, gaps: bool) -> Column | None:
 def _unix_seconds(value: Any) -> Floats | None:
     """A NumPy, pandas or Polars column of times with no gap, as the numbers that their text would give."""
     if not str(getattr(value, "dtype", "")).lower().startswith("datetime"):
-        return None
+        return _compact_dates(_plain_sequence(value))
     moments = np.asarray(value, dtype="datetime64[us]")  # which is in UTC, whatever the column's zone
     return None if moments.ndim != 1 or np.isnat(moments).any() else moments.astype(np.int64) / 1e6
+
+
+def _compact_dates(items: Any) -> Floats | None:
+    """The Unix seconds of a column in which every item is a date such as 20240305."""
+    if not isinstance(items, list | np.ndarray) or not all(re.fullmatch(COMPACT_DATE, str(item)) for item in items):
+        return None
+    return np.array([datetime.strptime(str(item), "%Y%m%d").replace(tzinfo=UTC).timestamp() for item in items])
 
 
 def _plain_sequence(value: Any) -> Any:

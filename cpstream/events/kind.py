@@ -17,9 +17,8 @@ from cpstream.schema import Fields
 PREDICTING: Final = frozenset({"label_timeout", "group_by", "classes", "logits"})
 """The settings of every kind that can make an observation from a prediction and its label."""
 
-SET_SIZE: Final = "set size"
 TURNED_AWAY: Final = "share turned away"
-"""With `SET_SIZE`: the losses of a model that depend on its threshold, and so on its window."""
+"""The loss of a decision model, which depends on its threshold, and so on its window."""
 
 
 @dataclass(frozen=True)

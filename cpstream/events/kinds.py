@@ -9,12 +9,20 @@ from librt.vecs import append, vec
 from cpstream._arrays import Floats
 from cpstream.containers import filled, numpy_sum
 from cpstream.events.decoded import Forecast, LossCurve, Observation
-from cpstream.events.kind import PREDICTING, SET_SIZE, TURNED_AWAY, Kind, KindSettings
-from cpstream.events.measuring import class_scores, forecast_loss, interval_score, interval_width, top_class, true_class
+from cpstream.events.kind import PREDICTING, TURNED_AWAY, Kind, KindSettings
+from cpstream.events.measuring import (
+    brier_loss,
+    class_scores,
+    forecast_loss,
+    interval_score,
+    interval_width,
+    top_class,
+    true_class,
+)
 from cpstream.events.row import Row
-from cpstream.measures import MEASURES
+from cpstream.measures import MEASURES, MOST_MASS
 from cpstream.methods.base import DecisionMethod, Method
-from cpstream.schema import Fields, Reason, Unusable, spell
+from cpstream.schema import Fields, Mistake, Reason, Unusable, spell
 from cpstream.stats import lplus_bound, lplus_mean, lplus_probability
 from cpstream.stats._thresholds import LOSS_SLACK
 
@@ -22,10 +30,6 @@ from cpstream.stats._thresholds import LOSS_SLACK
 
 
 _PREDICTIONS: Final = ("probs", "y_pred", "y_lower", "y_upper")  # with no `measure`, an event's first is used
-_POINT_AND_QUANTILES: Final = (
-    "events have both y_pred and quantiles, and y_pred is used; "
-    'set measure = "quantile" or measure = "absolute" to choose'
-)
 
 
 class Score(Kind):
@@ -64,22 +68,33 @@ class Score(Kind):
 
     def read_forecast(self, row: Row, probs: vec[float]) -> Forecast:
         if len(probs):
-            return Forecast(math.nan, math.nan, math.nan, probs)
+            if self._measure == "adaptive" and numpy_sum(probs) > MOST_MASS:
+                raise Unusable(
+                    Reason.OUT_OF_RANGE, 'probs sum to more than 1, and measure "adaptive" needs a distribution'
+                )
+            return self._as(Forecast(math.nan, math.nan, math.nan, probs), "probability")
         has_quantiles = row.has("y_lower") and row.has("y_upper")
         if self._reads_points and row.has("y_pred"):
             lower = row.number("y_pred")
             upper = lower
+            measure = "absolute"
             if has_quantiles and not self._measure:
-                row.hints.add(_POINT_AND_QUANTILES)
+                raise Mistake('the event has both y_pred and quantiles; set measure = "absolute" or "quantile"')
         elif has_quantiles:
             lower = row.number("y_lower")
             upper = row.number("y_upper")
+            measure = "quantile"
         else:
             raise Unusable(Reason.NO_VALUE, "y_lower and y_upper must come together")
         scale = row.number_or("scale", 1.0)
         if not 0 < scale < math.inf:
             raise Unusable(Reason.OUT_OF_RANGE, f"scale must be positive and finite, not {spell(scale)}")
-        return Forecast(lower, upper, scale, probs)
+        return self._as(Forecast(lower, upper, scale, probs), measure)
+
+    def _as(self, forecast: Forecast, measure: str) -> Forecast:
+        if not self._measure:
+            forecast.measure = measure
+        return forecast
 
     def complete(self, observation: Observation, forecast: Forecast) -> None:
         if len(forecast.probs):
@@ -117,9 +132,9 @@ class Score(Kind):
             return self.value_name, observation.value
         if not len(forecast.probs):
             return forecast_loss(self._measure, forecast, observation.label, alpha)
-        if self._measure == "adaptive":  # whose score is no loss
-            return SET_SIZE, self.size(observation, threshold)
-        return (self._measure or "probability") + " score", observation.value
+        if self._measure in ("", "probability", "adaptive"):  # whose scores an overconfident model would lower
+            return "brier score", brier_loss(forecast.probs, observation.label)
+        return self._measure + " score", observation.value
 
 
 class Loss(Score):
@@ -275,12 +290,12 @@ def _without_flat_steps(steps: vec[float], heights: vec[float], floor: float) ->
 
 
 class Decision(Kind):
-    """An event gives a `certainty` and a `loss`, or `probs` and `y_true`."""
+    """An event gives a `certainty` with its `loss` or with `y_pred` and `y_true`, or else `probs` and `y_true`."""
 
     name = "decision"
     default_methods = ("ltt",)
     own_settings = PREDICTING | {"positive"}
-    value_fields = ("certainty", "loss", "probs", "y_true")
+    value_fields = ("certainty", "loss", "probs", "y_pred", "y_true")
     value_name = "certainty"
 
     def __init__(self, settings: KindSettings) -> None:
@@ -317,7 +332,7 @@ class Decision(Kind):
                 if math.isnan(observation.loss):
                     observation.loss = 1.0 if is_wrong else 0.0
         if math.isnan(observation.loss):
-            raise Unusable(Reason.NO_VALUE, "a certainty needs a loss, and y_true needs probs")
+            raise Unusable(Reason.NO_VALUE, "a certainty needs a loss, and y_true needs probs or y_pred")
 
     def what_is_missing(self) -> str:
         return "the entry has no certainty with loss, nor probs with y_true"

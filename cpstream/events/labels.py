@@ -1,27 +1,21 @@
 """A classifier's prediction and its label, in each of the forms that a log may have them."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Final, final
 
 from librt.vecs import vec
 
 from cpstream.containers import filled
 from cpstream.events import cells
-from cpstream.events.doubts import LabelSpellings
+from cpstream.events.classes import find_class, folded
+from cpstream.events.measuring import true_class
 from cpstream.events.row import Row, as_vector
 from cpstream.measures import PROBABILITY_TOLERANCE
-from cpstream.schema import Reason, Unusable, spell
+from cpstream.schema import Mistake, Reason, Unusable, spell
 
 _GAPS: Final = frozenset({b"nan", b"-nan", b"na", b"n/a", b"#n/a", b"<na>", b"null", b"none", b"nil", b"undefined"})
 _NOT_PROBABILITIES: Final = "probs must be probabilities, each from 0 to 1; for logits, set logits = true"
-_OTHER_NAMES: Final = (
-    "y_true is a number and the classes in probs have names, so none is the true one; give y_true as a name"
-)
-_POSITIVE_BY_PLACE: Final = (
-    "probs names its classes, and positive goes by their order in each event; set classes, and name positive"
-)
+_MOST_STRANGERS: Final = 50  # labels in a row from the first, of which none is among the classes that its event names
 
 
 @final
@@ -30,10 +24,11 @@ class Labels:
 
     def __init__(self, class_names: list[str], logits: bool, positive: int | None) -> None:
         self._class_names = class_names
-        self._indexes = _indexes_of(tuple(class_names))
+        self._classes = tuple(class_names)
+        self._indexes = {name.encode(): index for index, name in enumerate(class_names)}
         self._logits = logits
         self._positive = positive
-        self._spellings = LabelSpellings()
+        self._strangers = 0  # or −1, once a label has been among its event's classes
 
     def probs(self, row: Row, has_label: bool) -> vec[float]:
         """From an array, one number for the second of two classes, or numbers by class name."""
@@ -43,16 +38,20 @@ class Labels:
         if not len(numbers):
             raise Unusable(Reason.OUT_OF_RANGE, "probs is empty")
         if len(numbers) == 1 and row.true_class < 0:
-            numbers = self._two_classes(numbers[0], row)
+            numbers = self._two_classes(numbers[0])
         probs = _softmax(numbers) if self._logits else _clipped(numbers)
         if self._class_names and len(probs) != len(self._class_names):
             raise Unusable(Reason.OUT_OF_RANGE, f"there are {len(probs)} probs for {len(self._class_names)} classes")
         return probs
 
     def predicted_class(self, row: Row) -> vec[float]:
-        """`y_pred`, which is one of `classes`, as probabilities that give it everything."""
-        probs = filled(len(self._class_names), 0.0)
-        probs[self._index(row, "y_pred")] = 1.0
+        """Probabilities that give `y_pred` everything. It is one of `classes`, or else an index into `probs`."""
+        if self._class_names:
+            probs = filled(len(self._class_names), 0.0)
+            probs[self._index(row, "y_pred")] = 1.0
+        else:
+            probs = filled(len(self.probs(row, has_label=False)), 0.0)
+            probs[true_class(row.number("y_pred"), probs)] = 1.0
         return probs
 
     def compare_classes(self, row: Row, has_label: bool) -> None:
@@ -61,8 +60,12 @@ class Labels:
             raise Unusable(Reason.NO_VALUE, "a predicted class can wait for its label only if classes is set")
         predicted = _class_name(row, "y_pred")
         label = _class_name(row, "y_true")
+        if label != predicted and folded(label) == folded(predicted):
+            raise Mistake(
+                f"y_true {label!r} and y_pred {predicted!r} may be one class or two; set classes to say which"
+            )
         row.true_class = 0 if label == predicted else 1
-        self._spellings.note(label, label == predicted, [predicted], row.hints)
+        self._note(row, label, label == predicted)
 
     def as_number(self, row: Row, may_be_class: bool) -> float:
         """The label as a quantity, or as the index of its class. NaN if there is none."""
@@ -88,17 +91,24 @@ class Labels:
 
     def _index(self, row: Row, field: str) -> int:
         raw = row.raw(field)
-        index = _find(self._indexes, raw)
+        index = self._indexes.get(raw)
+        if index is None:
+            index = find_class(self._classes, raw.decode(errors="replace"))
         if index is None:
             raise Unusable(Reason.OUT_OF_RANGE, f"{field} {cells.show(raw)} is not one of classes")
         return index
 
-    def _two_classes(self, second: float, row: Row) -> vec[float]:
+    def _note(self, row: Row, label: str, is_among: bool) -> None:
+        """Without `classes`, labels that are all spelled otherwise than the predictions would all count as wrong."""
+        self._strangers = -1 if is_among or self._strangers < 0 else self._strangers + 1
+        if self._strangers >= _MOST_STRANGERS:
+            row.mistake = f"no y_true, such as {label!r}, is among the classes that its prediction names; set classes"
+
+    def _two_classes(self, second: float) -> vec[float]:
         if self._positive == 0:
-            name = repr(self._class_names[1]) if self._class_names else "1"
-            row.hints.add(
-                f"one number in probs is read as that of the second class, {name}, and positive is the first; "
-                "if it is that of positive, make positive the second class"
+            raise Mistake(
+                "one number in probs could be that of the second class or of positive, which is the first; "
+                "make positive the second of classes, or send both numbers"
             )
         return vec[float]([0.0 if self._logits else 1 - second, second])
 
@@ -118,8 +128,12 @@ class Labels:
 
     def _in_class_order(self, named: dict[str, Any]) -> list[Any]:
         numbers: list[Any] = [self._left_out()] * len(self._class_names)
+        if (
+            len(named) == 1 and len(numbers) == 2 and not self._logits
+        ):  # the top label alone leaves the rest to the other
+            numbers = [1 - number if isinstance(number, float) else number for number in named.values()] * 2
         for name, number in named.items():
-            index = _find(self._indexes, name.encode(errors="replace"))
+            index = find_class(self._classes, name)
             if index is None:
                 raise Unusable(Reason.OUT_OF_RANGE, f"probs names {name[:40]!r}, which is not one of classes")
             numbers[index] = number
@@ -135,12 +149,11 @@ class Labels:
         if not numbers:
             return numbers
         if self._positive is not None:
-            row.hints.add(_POSITIVE_BY_PLACE)
-        index = _find(_indexes_of(tuple(named)), label)
+            raise Mistake("probs names its classes, and positive is only a position; set classes, and name positive")
+        index = find_class(tuple(named), name)
         if index is None and _is_number(label) and not any(_is_number(key.encode(errors="replace")) for key in named):
-            row.hints.add(_OTHER_NAMES)
-        else:
-            self._spellings.note(name, index is not None, list(named), row.hints)
+            raise Mistake("y_true is a number and the classes in probs have names; give y_true as a name")
+        self._note(row, name, index is not None)
         if index is None:
             index = len(numbers)
             numbers.append(self._left_out())
@@ -187,24 +200,6 @@ def _softmax(logits: vec[float]) -> vec[float]:
     for one in odds:
         total += one
     return vec[float]([one / total for one in odds])
-
-
-@lru_cache(maxsize=64)
-def _indexes_of(names: Sequence[str]) -> dict[str, int]:
-    """Each class by its name, and also by its plain spelling if it is a number or a truth value."""
-    indexes = {}
-    for index, name in enumerate(names):
-        number = _number(name.encode(errors="replace"))
-        if abs(number) < 2**53:
-            indexes[spell(number)] = index
-    return indexes | {name: index for index, name in enumerate(names)}
-
-
-def _find(indexes: dict[str, int], raw: bytes) -> int | None:
-    index = indexes.get(raw.decode(errors="replace"))
-    if index is None and _is_number(raw):
-        return indexes.get(spell(_number(raw)))
-    return index
 
 
 def _class_name(row: Row, field: str) -> str:

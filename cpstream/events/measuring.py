@@ -12,7 +12,7 @@ from librt.vecs import vec
 
 from cpstream.containers import as_array, filled, numpy_sum
 from cpstream.events.decoded import Forecast
-from cpstream.schema import Reason, Unusable, spell
+from cpstream.schema import Mistake, Reason, Unusable, spell
 
 
 def interval_score(measure: str, forecast: Forecast, label: float) -> float:
@@ -49,6 +49,11 @@ def forecast_loss(measure: str, forecast: Forecast, label: float, alpha: float) 
         outside = max(forecast.lower - label, 0.0) + max(label - forecast.upper, 0.0)
         return "interval score", forecast.upper - forecast.lower + 2 / alpha * outside
     return "squared error" if measure == "squared" else "absolute error", error
+
+
+def brier_loss(probs: vec[float], label: float) -> float:
+    """A proper score, which no model can lower by overstating its confidence."""
+    return class_scores("brier", probs)[int(label)]
 
 
 def class_scores(measure: str, probs: vec[float]) -> vec[float]:
@@ -91,9 +96,9 @@ def true_class(label: float, probs: vec[float]) -> int:
     if is_index(label, count):
         return int(label)
     detail = f"y_true {spell(label)} is not an index into {count} probs"
-    if label == count:
-        detail += f"; if the classes are numbered from 1, set classes = [1, ..., {count}]"
-    raise Unusable(Reason.OUT_OF_RANGE, detail)
+    if not math.isfinite(label) or label != math.floor(label):
+        raise Unusable(Reason.OUT_OF_RANGE, detail)
+    raise Mistake(f"{detail}; unless the classes are numbered from 0, list them in the setting classes")
 
 
 def top_class(probs: vec[float]) -> int:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Literal
 
 from cpstream.errors import ConfigError
+from cpstream.events.classes import in_class_order
 from cpstream.schema import BATCH, EVENT_FIELDS
 
 FieldMap = dict[str, str | list[str] | Literal[False]]
@@ -19,6 +20,11 @@ JOINED = ("id", "group")
 
 PAYLOAD = "payload"
 """What `Naming.field_of` calls the column that holds a whole event."""
+
+DATE = "date"
+"""What `Naming.field_of` calls a column that isn't read, but whose name says that it shows the order of the rows."""
+
+_DATES = ("date", "ds", "timestamp", "datetime")
 
 LONGEST_NAME = 200
 """Of a column. The rest of a longer one is not compared or shown."""
@@ -51,7 +57,7 @@ class Naming:
         for ours in (*BY_CLASS, *JOINED):
             names = fields.get(ours)
             if isinstance(names, list):
-                self.spread[ours] = _in_class_order(names, self.classes or ()) if ours in BY_CLASS else names
+                self.spread[ours] = in_class_order(names, self.classes or ()) if ours in BY_CLASS else names
         self.mapped = {theirs: ours for ours, theirs in fields.items() if isinstance(theirs, str)}
         """From each name that the setting gives to its field. A part of a spread field may also serve another."""
         self._taken = set(self.mapped)  # the names that no longer mean our field of that name
@@ -78,6 +84,10 @@ class Naming:
         self.field_of = self.mapped | self.ours | ({payload: PAYLOAD} if payload else {})
         """From each name whose value is read to the field that says how."""
         self.read = list(self.field_of)
+        if "time" not in fields:
+            self.field_of = dict.fromkeys(_DATES, DATE) | self.field_of
+        self.takes_resets = "reset" in self.mapped.values()
+        """Whether a file or a frame may hold resets. Its own column of that name may mean anything."""
         self.paths = [name for name in self.read if "." in name]
         self.holders = list(dict.fromkeys(head for path in self.paths for head in heads(path)))
         """The names that those paths may lead into."""
@@ -100,12 +110,17 @@ class Naming:
         """
         given = {*self.mapped, self.payload}
         taken = {plain_name(name) for name in (*self._taken, self.payload or "")}
-        names = [name for name in self.read if self.field_of[name] != BATCH and (name in given or name not in taken)]
+        names = [
+            name for name, field in self.field_of.items() if field != BATCH and (name in given or name not in taken)
+        ]
         found = find_columns(names, header)
         for name in found.keys() & self.mapped.keys():
             field = self.only_part_of.get(name) or self.ours.get(name, name)
             if field != name and field not in self.mapped:
                 found.pop(field, None)
+        dates = [name for name in found if self.field_of[name] == DATE]
+        for name in dates[0 if "time" in found else 1 :]:
+            del found[name]
         return found
 
 
@@ -134,12 +149,3 @@ def find_columns(names: Iterable[str], header: Sequence[str]) -> dict[str, list[
 def plain_name(name: str) -> str:
     """A column's name as files and frames are matched: in any letter case, with spaces or hyphens for underscores."""
     return re.sub(r"[\s-]+", "_", name.strip().lower())
-
-
-def _in_class_order(spread: list[str], classes: Sequence[str]) -> list[str]:
-    """The names over which a field is spread. If they are the classes' own names, each goes with its class."""
-    indexes = find_columns(classes, spread)
-    order = [indexes[name][0] for name in classes if name in indexes]
-    if sorted(order) == list(range(len(spread))):
-        return [spread[index] for index in order]
-    return spread

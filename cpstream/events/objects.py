@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 from decimal import Decimal
 from itertools import count
+from pathlib import Path
 from typing import IO, Any
 
 from cpstream.errors import CpstreamError
@@ -185,30 +186,44 @@ class _Text:
 _BATCH = 512
 
 
-def rows(raw: IO[bytes], picker: FieldPicker) -> Iterator[FileRow]:
+def parquet_rows(source: IO[bytes] | Path, picker: FieldPicker) -> Iterator[FileRow]:
+    """From a file, or from a folder of parts as Spark and others write them."""
     try:
         import pyarrow as pa
-        import pyarrow.parquet as pq
     except ImportError:
         raise CpstreamError("reading Parquet needs pyarrow: install cpstream with the [parquet] extra") from None
-    if not raw.seekable():
+    if not isinstance(source, Path) and not source.seekable():
         raise CpstreamError("a Parquet file can't come through a pipe, since it is read from its end; give its path")
+
+    numbers = count(1)
     try:
-        file = pq.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
-        names = file.schema_arrow.names
-        indexes = {*picker.in_header(names).values(), *picker.holders_in(names)}
-        needed = [name for index, name in enumerate(names) if index in indexes]
-        if not needed:
-            raise CpstreamError(
-                f"none of the columns {picker.listed()} is an event field; say which is which with --field OURS=THEIRS"
-            )
-        number = 0
-        for batch in file.iter_batches(_BATCH, columns=needed, use_threads=False):
-            for cells in zip(*map(_values, batch.columns), strict=True):
-                number += 1
-                yield row(number, dict(zip(batch.schema.names, cells, strict=True)), picker)
+        for part, constants in _parquet_parts(source):
+            names = [*part.schema_arrow.names, *constants]
+            indexes = {*picker.in_header(names).values(), *picker.holders_in(names)}
+            needed = [name for index, name in enumerate(names) if index in indexes and name not in constants]
+            if not needed:
+                advice = "say which is which with --field OURS=THEIRS"
+                raise CpstreamError(f"none of the columns {picker.listed()} is an event field; {advice}")
+            for batch in part.iter_batches(_BATCH, columns=needed, use_threads=False):
+                for cells in zip(*map(_values, batch.columns), strict=True):
+                    yield row(next(numbers), constants | dict(zip(batch.schema.names, cells, strict=True)), picker)
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise CpstreamError("the Parquet file can't be read: " + " ".join(str(error).split())) from None
+
+
+def _parquet_parts(source: IO[bytes] | Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Each file, with the values that its folders' names give to all its rows. part-2 comes before part-10."""
+    import pyarrow.dataset as ds
+    import pyarrow.parquet as pq
+
+    if not isinstance(source, Path):
+        yield pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False), {}
+        return
+    parts = ds.dataset(source, format="parquet", partitioning="hive").get_fragments()
+    for part in sorted(parts, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), part.path)):
+        file = pq.ParquetFile(part.path, buffer_size=1 << 20, pre_buffer=False)
+        constants = ds.get_partition_keys(part.partition_expression)
+        yield file, {name: value for name, value in constants.items() if name not in file.schema_arrow.names}
 
 
 def _values(array: Any) -> list[Any]:

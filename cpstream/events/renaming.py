@@ -71,13 +71,14 @@ class Renamer:
 
     def _gathered(self, theirs: dict[str, Cell]) -> dict[str, Cell]:
         """Each field that is spread over several of these."""
-        row = Row(theirs, set())
+        row = Row(theirs)
         fields: dict[str, Cell] = {}
         for field, names in self._spread.items():
             missing = [name for name in names if name not in theirs]
-            if not missing:
+            has_own_part = any(name in theirs and name in self._naming.only_part_of for name in names)
+            if not missing or (has_own_part and field == "group"):  # a part of a group may be empty
                 fields[field] = self._whole(field, names, row)
-            elif any(name in theirs and name in self._naming.only_part_of for name in names):
+            elif has_own_part and field != "id":  # a whole event can do without its id
                 raise Unusable(Reason.NO_VALUE, f"{missing[0]}, one of the fields of {field}, is missing")
         return fields
 
@@ -86,7 +87,8 @@ class Renamer:
             return [row.number(name) for name in names]
         if field == "y_true":
             return self._hot_class(names, row)
-        return b"/".join([row.raw(name).replace(b"%", b"%25").replace(b"/", b"%2F") for name in names])
+        parts = [row.raw(name) if name in row.fields else b"" for name in names]
+        return b"/".join([part.replace(b"%", b"%25").replace(b"/", b"%2F") for part in parts])
 
     def _hot_class(self, names: list[str], row: Row) -> bytes:
         """The label that a one-hot row stands for: the name of its class, or else its index."""

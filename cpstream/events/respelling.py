@@ -3,13 +3,14 @@
 import ast
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from dateutil import parser as dates
 
 from cpstream.errors import CpstreamError
 from cpstream.events import doubts
+from cpstream.events.cells import COMPACT_DATE
 from cpstream.events.columns import Exact
 
 # Numbers with a decimal comma or grouped digits, respelled as programs write them.
@@ -38,7 +39,7 @@ _LONGEST = 400
 
 
 class Numbers:
-    def __init__(self, sample: Iterable[tuple[str, str]], separator: str | None, warn: Callable[[str], None]) -> None:
+    def __init__(self, sample: Iterable[tuple[str, str]], separator: str | None) -> None:
         """`sample` has the field and the text of each number in the first rows."""
         self._marks: dict[str, set[str]] = {}
         doubtful: dict[str, str] = {}
@@ -57,10 +58,8 @@ class Numbers:
         if not self._file_marks and len(doubtful) == 2:
             self._file_marks = {".", ","}
         elif not self._file_marks and "." in doubtful:
-            self._file_marks = {"."}
-            self._guessed = "."
-            if self._semicolons:
-                warn(f"Warning: the point in {doubtful['.']!r} could mark thousands, but is read as decimals.")
+            self._file_marks = {".", ","} if self._semicolons else {"."}  # where commas are the usual decimal mark
+            self._guessed = "" if self._semicolons else "."
 
     def has_points(self, name: str) -> bool:
         """Whether it is settled that a field has decimal points, so that digits and a point need no closer look."""
@@ -89,7 +88,7 @@ class Numbers:
 
 
 def _unclear(line: int, why: str) -> CpstreamError:
-    return CpstreamError(f"line {line}: {why}; write every number with a decimal point and no grouping")
+    return CpstreamError(f"line {line}: {why}; write every number with a decimal point and no grouping, between commas")
 
 
 def _trimmed(text: str) -> str:
@@ -147,7 +146,7 @@ def as_json(text: str) -> str:
 
 
 _SERIAL_DAY = re.compile(r"\s*[3-5]\d{4}([.,]\d+)?\s*")  # 1982 to 2064
-_COMPACT_DATE = re.compile(r"\s*(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])\s*")
+_COMPACT_DATE = re.compile(rf"\s*{COMPACT_DATE}\s*")
 _DAY_AND_MONTH = re.compile(r"\s*(\d\d?)([/.-])(\d\d?)\2\d{2,4}\b")
 # dateutil reads UTC+2 as POSIX does, as two hours behind. People, Java and JavaScript mean two hours ahead.
 _UTC_BEFORE_OFFSET = re.compile(r"\(?(?<![A-Z/])(?:UTC?|GMT|Z) ?([-+][\d:]+)\)?(?: \(.*\))?", re.IGNORECASE)
@@ -179,6 +178,12 @@ class Times:
         if doubts.seconds(text) is not None:
             return text
         return _as_iso(text, self._date_order)
+
+    def seconds(self, text: str) -> float | None:
+        """None if the time can't be read, or could be read in two ways."""
+        if not self._date_order and _DAY_AND_MONTH.match(text):
+            return None
+        return self._seconds(text, self._date_order or "dmy")
 
     def order_doubt(self, texts: Sequence[str]) -> str | None:
         """What is wrong with the order of these times, however an ambiguous date is read."""

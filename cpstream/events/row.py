@@ -28,16 +28,16 @@ _LOADS: Final[Any] = orjson.loads
 class Row:
     """Each method that reads a field raises `Unusable` if it can't.
 
-    >>> row = Row({"loss": b"0.5", "steps": b"[1, 2]", "served": b"null"}, set())
+    >>> row = Row({"loss": b"0.5", "steps": b"[1, 2]", "served": b"null"})
     >>> row.number("loss"), list(row.array("steps", Reason.BAD_CURVE)), row.has("served")
     (0.5, [1.0, 2.0], False)
     """
 
-    def __init__(self, fields: dict[str, Cell], hints: set[str]) -> None:
+    def __init__(self, fields: dict[str, Cell]) -> None:
         """`fields` has no empty cell."""
         self.fields = fields
-        self.hints = hints
-        """Where to note signs of a mistake that reject nothing."""
+        self.mistake = ""
+        """What it shows to be wrong with its source as a whole, although the event itself can be used."""
         self.model: str | None = None
         """The model that it names, once that has been read."""
         self.true_class = -1
@@ -102,13 +102,7 @@ class Row:
         time = self.plain_number(name)
         if math.isnan(time):
             time = cells.moment(name, self.raw(name))
-        if time > 1e17:
-            return time / 1e9
-        if time > 1e14:
-            return time / 1e6
-        if time > 1e11:
-            return time / 1e3
-        return time
+        return time if 2.1e7 < time < 1e11 else cells.unix_seconds(time)
 
     def _parsed(self, name: str) -> object:
         """The field as strict JSON, or None. orjson rounds as `float` does, and is quicker."""

@@ -13,6 +13,7 @@ from cpstream.schema import Fields
 _FEWEST_PERIODS: Final = 10
 _PRIOR: Final = 4.0  # the precision of the e-process's prior on the effect, in periods
 _LARGEST: Final = 1e100  # losses are clipped to it, so that their squares stay finite
+_STRAY_REJECTIONS: Final = 0.002  # the share of its events by which a better model may exceed the live one's
 _SHOWN: Final = ("loss", "risk", "size")
 
 
@@ -20,10 +21,11 @@ _SHOWN: Final = ("loss", "risk", "size")
 class Side:
     """One model's cases in the open period, or its means over the closed ones."""
 
-    stored: ClassVar[tuple[str, ...]] = ("cases", "sums")
+    stored: ClassVar[tuple[str, ...]] = ("cases", "rejected", "sums")
 
     def __init__(self) -> None:
         self.cases = 0
+        self.rejected = 0
         self.sums = {name: Sum() for name in (*_SHOWN, "square", "infinite")}
 
     def add(self, loss: float, risk: float, size: float, weight: float) -> None:
@@ -43,8 +45,12 @@ class Side:
         for name in ("risk", "size", "infinite"):
             self.sums[name].include(period.sums[name])
 
+    def rejected_share(self) -> float:
+        return self.rejected / max(self.cases + self.rejected, 1)
+
     def fields(self, prefix: str) -> Fields:
         means = {prefix + name: self.sums[name].mean() for name in (*_SHOWN, "infinite")}
+        means[prefix + "rejected"] = self.rejected_share()
         return {name: mean for name, mean in means.items() if not math.isnan(mean)}
 
 
@@ -76,7 +82,9 @@ class Comparison:
 
         The live model's first case in a period names the loss. If the name is new, the comparison starts again.
         """
-        if by != self.by and (not self.by or (is_live and not self.live.cases)):
+        if not self.by:
+            self.by = by
+        elif by != self.by and is_live and not self.live.cases:
             self._start(by)
         if by != self.by:
             return None
@@ -110,29 +118,36 @@ class Comparison:
             fields["compared_by"] = self.by
             fields.update(self.own_closed.fields("compared_"))
             fields.update(self.live_closed.fields("compared_live_"))
+        if self.own_closed.rejected_share() > self.live_closed.rejected_share() + _STRAY_REJECTIONS:
+            fields["verdict_cause"] = "rejected"
+        elif self.own_closed.sums["infinite"].mean() > self.live_closed.sums["infinite"].mean():
+            fields["verdict_cause"] = "infinite"
         if self.periods:
-            difference = self.differences.mean()
-            margin = self._margin(confidence)
-            fields["difference"] = difference
-            fields["difference_low"] = difference - margin
-            fields["difference_high"] = difference + margin
-            more_infinite = self.own_closed.sums["infinite"].mean() > self.live_closed.sums["infinite"].mean()
-            if difference - margin > 0:
+            low, high = self._interval(confidence)
+            fields.update({"difference": self.differences.mean(), "difference_low": low, "difference_high": high})
+            if low > 0:
                 fields["verdict"] = "worse"
-            elif difference + margin < 0 and not more_infinite:
+            elif high < 0 and "verdict_cause" not in fields:
                 fields["verdict"] = "better"
         return fields
 
-    def _margin(self, confidence: float) -> float:
-        """Half the width of the interval: the e-process reaches 1/(1 − confidence) for any difference outside it."""
+    def _interval(self, confidence: float) -> tuple[float, float]:
+        """The differences μ for which the e-process has not reached 1/(1 − confidence).
+
+        Those have (Σw(d − μ))² ≤ limit · Σw²(d − μ)², a quadratic in μ. Each is judged by the spread around itself. So
+        one period of great weight can't pass for many that agree, as it would by the spread around the mean.
+        """
         count = float(self.periods)
         limit = (count + _PRIOR) * (1 - math.pow((1 - confidence) ** 2 * _PRIOR / (count + _PRIOR), 1 / count))
-        if count < _FEWEST_PERIODS or limit >= count:
-            return math.inf
-        mean = self.differences.mean()
         squared = self.reweighted
-        spread = self.squares.total - 2 * mean * squared.total + mean * mean * squared.weight
-        return math.sqrt(limit / (1 - limit / count) * max(spread, self.least_spread)) / self.differences.weight
+        curvature = self.differences.weight**2 - limit * squared.weight
+        if count < _FEWEST_PERIODS or curvature <= 0:
+            return -math.inf, math.inf
+        mean = self.differences.mean()
+        spread = max(self.squares.total - 2 * mean * squared.total + mean * mean * squared.weight, self.least_spread)
+        shift = limit * (squared.total - mean * squared.weight) / curvature
+        margin = math.sqrt(shift * shift + limit * spread / curvature)
+        return mean - shift - margin, mean - shift + margin
 
 
 def _variance_of_difference(own: Side, live: Side) -> float:

@@ -1,5 +1,6 @@
 """`export` and `import`: one calibrator's keys, copied to a file and back."""
 
+import fcntl
 import hashlib
 import os
 import secrets
@@ -15,7 +16,7 @@ from cpstream.store import peeking, records
 from cpstream.store.keys import Keys
 from cpstream.store.operations import split
 from cpstream.store.peeking import at_rest
-from cpstream.store.requests import Request, Script, TooLarge, request, unless_failed
+from cpstream.store.requests import Refused, Request, Script, TooLarge, request, unless_failed
 from cpstream.store.server import Server
 from cpstream.store.stream import READ_BYTES, stream_info
 
@@ -97,15 +98,19 @@ def export(server: Server, keys: Keys, path: Path) -> dict[str, Any]:
     """Write the file, and return its record `about`. An earlier file of that name stands until the new one is whole."""
     path = path.resolve()
     _check_target(path)
-    draft = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        with draft.open("wb") as file:
+    draft = path.with_name(f"{path.name}.partial")  # which a killed export leaves, and the next one takes over
+    with os.fdopen(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+b") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CpstreamError(f"another export is writing {path}") from None
+        try:
             about = at_rest(server, keys, lambda: _write(server, keys, file))
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
     return about
 
 
@@ -182,6 +187,10 @@ def _entries(server: Server, key: str, last_id: bytes) -> Iterator[list[Any]]:
 
 
 _IMPORT = Script("import", "allow-oom")
+_LOST = (
+    "Redis lost some of the import on the way: it evicted it, being near maxmemory, or it failed over. "
+    "Nothing was changed: see that it has room, and try again"
+)
 _STAGED_SECONDS = 600  # after the import's last write
 
 
@@ -209,6 +218,10 @@ class Import:
                     for reply in server.call_all([*_writes(staged[record[1]], record), *keep]):
                         unless_failed(reply)
             _finish(server, keys, staged, lengths)
+        except Refused as refusal:
+            if "no such key" in str(refusal):
+                raise CpstreamError(_LOST) from None
+            raise
         finally:
             server.call_all([request("UNLINK", *staged.values())])
 
@@ -237,6 +250,4 @@ def _finish(server: Server, keys: Keys, staged: dict[str, str], lengths: dict[st
         remedy = f"import it under another name with --as, or stop its producers and run `cpstream drop {keys.name}`"
         raise CpstreamError(f"{keys.name} has events, which an import would replace: {remedy}")
     if outcome == b"incomplete":
-        raise CpstreamError(
-            "Redis lost some of the import on the way, as at a failover. Nothing was changed: try again"
-        )
+        raise CpstreamError(_LOST)

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, cast
 
 import msgpack
 
+from cpstream.schema import spell
 from cpstream.store.keys import Keys
 from cpstream.store.operations import Operation
 from cpstream.store.requests import Request, Script
@@ -49,6 +50,8 @@ class Lease:
         self._given_up = False
         self.read_until = 0.0
         """The stream's time up to which the holder has read, or 0 if it has caught up. Each heartbeat shows the lag."""
+        self.held_for = 0.0
+        """How many seconds of that lag are due to an export or a rebuild."""
 
     @property
     def held(self) -> bool:
@@ -79,7 +82,11 @@ class Lease:
         """A request to run the operations, all or none. Give its reply to `verdict`."""
         keys = dict.fromkeys([*self._keys, *[operation[1] for operation in operations]])
         packed = msgpack.packb(operations, use_bin_type=False)  # which is the MessagePack that Redis reads
-        return _COMMIT(list(keys), self._token, self._scripts, int(trusts_keys), repr(self.read_until), packed)
+        return _COMMIT(list(keys), self._token, self._scripts, int(trusts_keys), self._progress(), packed)
+
+    def _progress(self) -> str:
+        """For `beat`, in lua/_shared.lua."""
+        return f"{self.read_until!r} {spell(round(self.held_for, 3))}"
 
     def verdict(self, reply: list[bytes]) -> Verdict:
         """`held` if the operations ran."""
@@ -96,7 +103,7 @@ def renew(server: Server, leases: Sequence[Lease], seconds: float) -> None:
     asked = time.monotonic()
     counts = [lease._scripts for lease in leases]
     requests = [
-        _RENEW(lease._keys[:5], lease._token, repr(seconds), count, repr(lease.read_until))
+        _RENEW(lease._keys[:5], lease._token, repr(seconds), count, lease._progress())
         for lease, count in zip(leases, counts, strict=True)
     ]
     for lease, count, reply in zip(leases, counts, server.call_all(requests), strict=True):

@@ -123,9 +123,11 @@ class Server:
     def scan_hash(self, key: str, pattern: str = "*") -> Iterator[list[bytes]]:
         """A hash's fields and values, a piece at a time, so that a large one doesn't hold up Redis.
 
-        A cursor is good on one node only. So this is never redirected, and raises `NotNow` if the key moves.
+        A cursor is good on one node only. So this is never redirected, and raises `NotNow` if the key moves or
+        the scan of a whole hash comes out short.
         """
-        self.call(request("HLEN", key))  # which is redirected, and so finds the node
+        length = self.call(request("HLEN", key))  # which is redirected, and so finds the node
+        fields: set[bytes] = set()
         node = self.node(key)
         cursor = None
         while cursor != b"0":
@@ -133,7 +135,10 @@ class Server:
             if isinstance(reply, hiredis.ReplyError):
                 raise node.failure(*meaning(str(reply)))
             cursor, flat = reply
+            fields.update(flat[::2])
             yield flat
+        if pattern == "*" and len(fields) < length:
+            raise node.failure(NotNow, f"{key} changed or moved while it was read")
 
     def close(self) -> None:
         self._target.close()

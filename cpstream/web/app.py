@@ -39,6 +39,7 @@ def build_app(service: Service) -> Starlette:
     ]
     token_check = Middleware(TokenCheck, token=service.token, is_private=service.is_private)
     app = Starlette(routes=routes, middleware=[token_check], exception_handlers=ERROR_HANDLERS)
+    app.router.redirect_slashes = False  # behind a proxy, the redirect would go to http:// and lose its path
     app.state.service = service
     return app
 
@@ -51,11 +52,20 @@ async def _healthz(request: Request) -> Response:
     return PlainTextResponse("ok\n")
 
 
+def _check_redis(service: Service) -> None:
+    """A reader's ACL line has no PING, but any user may run HELLO. A proxy may not know that."""
+    server = service.server
+    key = calibrators_key(service.prefix)
+    clock, greeting = server.call_all([requests.Request(key, ("TIME",)), requests.Request(key, ("HELLO",))])
+    requests.unless_failed(clock)
+    if isinstance(greeting, list) and b"cluster" in greeting and not server.is_cluster:
+        raise Unavailable(f"Redis at {server.address} is a cluster node, so the URL needs redis+cluster://")
+
+
 async def _readyz(request: Request) -> Response:
     service = service_of(request)
-    ask_the_time = requests.Request(calibrators_key(service.prefix), ("TIME",))  # a reader's ACL line has no PING
     try:
-        await service.in_time(partial(service.server.call, ask_the_time))
+        await service.in_time(partial(_check_redis, service))
     except Unavailable:
         if service.is_private:  # this route needs no token, and the reason has Redis's address
             raise Unavailable("Redis does not answer") from None
@@ -80,7 +90,10 @@ class TokenCheck:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_read = scope["method"] in _READS
-        is_open = is_read and (not self._is_private or scope["path"] in _PROBES)
+        if scope["path"].startswith("/calibrators/"):  # a page, which shows what producers sent only with the token
+            scope["has_token"] = self._has_token(scope, is_read)
+        asks_to_sign_in = "has_token" in scope and b"sign-in" in scope["query_string"]
+        is_open = is_read and ((not self._is_private and not asks_to_sign_in) or scope["path"] in _PROBES)
         if is_open or self._has_token(scope, is_read):
             await self._app(scope, receive, send)
         else:
@@ -92,7 +105,7 @@ class TokenCheck:
 
     def _refusal(self, is_read: bool) -> Response:
         if self._digest is None:
-            detail = "writing is off, since the server has no --token-file"
+            detail = "this needs a token, and the server has no --token-file"
         else:
             detail = "this needs the server's token, in the header Authorization: Bearer TOKEN"
         refusal = problem(401, detail, {"WWW-Authenticate": 'Bearer realm="cpstream"'})

@@ -43,7 +43,8 @@ async def thresholds(request: Request) -> Response:
 
     digest = hashlib.blake2b(orjson.dumps(content, option=orjson.OPT_SORT_KEYS), digest_size=16).hexdigest()
     headers = NO_CACHE | {"ETag": f'W/"{digest}"'}  # weak, since it leaves out age and lag
-    if f'"{digest}"' in request.headers.get("If-None-Match", ""):
+    held = request.headers.get("If-None-Match", "")
+    if f'"{digest}"' in held or held.strip() == "*":
         return Response(status_code=304, headers=headers)
     return json_reply(content | {"age": snapshot.age, "lag": snapshot.pooled.lag}, headers=headers)
 
@@ -116,7 +117,7 @@ def _subject(snapshot: Snapshot, query: Query) -> dict[str, Any]:
         "model": snapshot.pooled.model,
         "method": method,
         "alpha": alpha,
-        "measure": snapshot.current.get("measure"),
+        "measure": snapshot.pooled.fields.get("measure"),
     }
 
 

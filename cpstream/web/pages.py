@@ -70,15 +70,16 @@ class Pages:
 
     async def _calibrator(self, request: Request) -> HTMLResponse:
         name = request.path_params["name"]
+        has_token = request.scope["has_token"]
         periods = request.query_params.get("periods", _DEFAULT_PERIODS)
 
         def read() -> dict[str, Any]:
             if periods not in _PERIODS:
                 raise ConfigError(f"periods must be one of {', '.join(_PERIODS)}")
             found = calibrator(self._service.server, Keys(self._service.prefix, name), int(periods))
-            return found | {"choices": _PERIODS, "chosen": periods}
+            return found | {"choices": _PERIODS, "chosen": periods, "has_token": has_token}
 
-        return await self._respond((name, periods), "calibrator.html", read, home="../")
+        return await self._respond((name, periods, str(has_token)), "calibrator.html", read, home="../")
 
     async def _respond(
         self, key: tuple[str, ...], template: str, read: Callable[[], dict[str, Any]], home: str

@@ -151,7 +151,12 @@ def problem_text(status: int, detail: str) -> bytes:
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(problem_text(status, detail), status, headers, "application/problem+json")
+    return Response(
+        problem_text(status, detail),
+        status,
+        {"Cache-Control": "no-store", **(headers or {})},
+        "application/problem+json",
+    )
 
 
 async def _refused(request: Request, error: HTTPException) -> Response:

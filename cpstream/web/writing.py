@@ -1,7 +1,10 @@
 """The route that appends events."""
 
 import asyncio
+import gzip
+import io
 import json
+import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -14,13 +17,13 @@ from starlette.responses import Response
 
 from cpstream.client.recording import append_all
 from cpstream.config import CalibratorConfig
-from cpstream.errors import NotFound, Unavailable
+from cpstream.errors import NotFound, OutcomeUnknown, Unavailable
 from cpstream.events import json_text
 from cpstream.events.cells import as_cell
 from cpstream.events.decode import Decoder, EntryDecoder
 from cpstream.events.decoded import Case, Rejected
 from cpstream.events.naming import LONGEST_NAME, Naming, plain_name
-from cpstream.schema import BATCH, MAX_NESTING, Unusable
+from cpstream.schema import BATCH, MAX_NESTING, Problem, Unusable
 from cpstream.store import peeking, published
 from cpstream.store.keys import Keys
 from cpstream.web.service import Service, json_reply, query_of
@@ -42,12 +45,22 @@ class Writer:
         query_of(request, ())
         keys = Keys(self._service.prefix, request.path_params["name"])
         _check_size(int(request.headers.get("Content-Length", 0)))
+        encoding = request.headers.get("Content-Encoding", "identity").strip().lower()
+        if encoding not in ("identity", "gzip"):
+            raise HTTPException(415, "the body must be plain, or have the Content-Encoding gzip")
         body = bytearray()
+        has_begun = False
         try:
             await self._receive(request, body)
             settings = await self._service.in_time(partial(self._settings, keys))
-            async with self._turn if len(body) > _LARGE_BYTES else nullcontext():
-                ids = await asyncio.to_thread(self._append, keys, body, settings)
+            async with self._turn if len(body) > _LARGE_BYTES or encoding == "gzip" else nullcontext():
+                entries = await asyncio.to_thread(entries_in, body, encoding == "gzip", settings)
+                has_begun = True
+                ids = await asyncio.to_thread(append_all, self._service.server, keys, iter(entries))
+        except asyncio.CancelledError:  # the server is stopping, and has waited for as long as it will
+            if has_begun:
+                raise OutcomeUnknown("the server stopped while it was writing the events") from None
+            raise Unavailable("the server is stopping, and nothing was written") from None
         finally:
             self._bytes_held -= len(body)
         return json_reply({"ids": ids}, 202)
@@ -83,9 +96,6 @@ class Writer:
                 raise published.not_ours(keys, config.stream)
         return settings
 
-    def _append(self, keys: Keys, body: bytearray, settings: Sequence[CalibratorConfig]) -> list[str]:
-        return append_all(self._service.server, keys, iter(entries_in(body, settings)))
-
 
 def _check_size(size: int) -> None:
     if size > MAX_BODY_BYTES:
@@ -112,9 +122,9 @@ _ONLY_DATA = "resets and promotions are not taken over HTTP"
 Record = dict[str, Any]
 
 
-def entries_in(body: bytearray, settings: Sequence[CalibratorConfig]) -> list[list[bytes]]:
+def entries_in(body: bytearray, is_gzip: bool, settings: Sequence[CalibratorConfig]) -> list[list[bytes]]:
     """A flat list of names and values for each object. Raises `HTTPException` unless all are fit to append."""
-    records = _records(body)
+    records = _records(_inflated(body) if is_gzip else body)
     entries = [[as_cell(part) for pair in record.items() for part in pair] for record in records]
     for config in settings:
         _check_names(records, config.naming)
@@ -122,12 +132,32 @@ def entries_in(body: bytearray, settings: Sequence[CalibratorConfig]) -> list[li
     return entries
 
 
-def _records(body: bytearray) -> list[Record]:
+def _inflated(body: bytearray) -> bytes:
+    try:
+        inflated = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise HTTPException(400, f"the body is not whole gzip: {error}") from None
+    _check_size(len(inflated))
+    return inflated
+
+
+def _parsed(text: str) -> Any:
+    """One JSON value, or for JSON Lines a list of them. orjson would round a long integer, which may be an id."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise
+    _check_count(text.strip().count("\n") + 1)
+    return [json.loads(line) for line in text.split("\n") if line.strip()]
+
+
+def _records(body: bytes | bytearray) -> list[Record]:
     if body.count(b"{") + body.count(b"[") > MAX_BRACKETS:
         raise HTTPException(413, f"the body has more than {MAX_BRACKETS} objects and arrays")
     too_deep = f"the body is nested more than {MAX_NESTING} deep"
     try:
-        parsed = json.loads(body.decode("utf-8-sig"))  # orjson would round a long integer, which may be an id
+        parsed = _parsed(body.decode("utf-8-sig"))
     except RecursionError:
         raise HTTPException(400, too_deep) from None
     except ValueError as error:
@@ -161,15 +191,22 @@ def _check_count(events: int) -> None:
 
 
 def _check_events(entries: list[list[bytes]], config: CalibratorConfig) -> None:
-    """An event that the worker will reject passes, so that it is counted and its copy is kept, like any other."""
+    """An event that the worker will reject passes, so that it is counted and its copy is kept, unless all are such."""
     decoder = EntryDecoder(Decoder(config), config.naming)
     count = 0
+    problems: list[Problem] = []
     for index, entry in enumerate(entries):
         for event in decoder.events([[b"0-0", entry]]):
             count += 1
             _check_count(count)
             if not isinstance(event, Case | Rejected):
                 raise HTTPException(400, f"event {index} is a command, and {_ONLY_DATA}")
+            if isinstance(event, Rejected) and len(problems) == count - 1:
+                problems.append(event.problem)
+    if decoder.decoder.mistake:
+        raise HTTPException(400, decoder.decoder.mistake)
+    if problems and len(problems) == count:
+        raise HTTPException(400, f"no event can be used. The first is {problems[0].reason}: {problems[0].detail}")
 
 
 def _check_names(records: list[Record], naming: Naming) -> None:

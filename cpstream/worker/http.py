@@ -120,15 +120,15 @@ class _Listener:
             async with asyncio.timeout(_REPLY_SECONDS):
                 status, headers, body = await self._reply(request)
                 lines = [f"HTTP/1.0 {status}", *map(": ".join, headers), f"Content-Length: {len(body)}", "", ""]
-                writer.write("\r\n".join(lines).encode() + body)
+                writer.write("\r\n".join(lines).encode() + (b"" if request["REQUEST_METHOD"] == "HEAD" else body))
                 writer.close()
                 await writer.wait_closed()
 
     async def _reply(self, request: dict[str, str]) -> _Reply:
         status = self._status
         path = request["PATH_INFO"]
-        if request["REQUEST_METHOD"] != "GET":
-            return _text("501 Not Implemented", "only GET is served")
+        if request["REQUEST_METHOD"] not in ("GET", "HEAD"):
+            return _text("501 Not Implemented", "only GET and HEAD are served")
         if path == "/metrics":
             return await asyncio.get_running_loop().run_in_executor(self._scrapers, self._scrape, request)
         if path not in ("/healthz", "/readyz"):
@@ -141,7 +141,11 @@ class _Listener:
     def _scrape(self, request: dict[str, str]) -> _Reply:
         started = []
         try:
-            body = b"".join(self._app(request, lambda status, headers: started.append((status, headers))))
+            body = b"".join(
+                self._app(
+                    request | {"REQUEST_METHOD": "GET"}, lambda status, headers: started.append((status, headers))
+                )
+            )
         except Exception:
             if time.monotonic() - self._logged_at >= _LOG_EVERY:
                 self._logged_at = time.monotonic()

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,7 +58,7 @@ class Survey:
         if isinstance(event, Observation):
             self.ready += not is_skipped and event.forecast is None
             if is_skipped and event.key:
-                self.fingerprints.add(fingerprint_of(event))
+                self.fingerprints.add(fingerprint_of(event, event.model))
         elif isinstance(event, Case) and self._skip:
             self._note_half(event, is_skipped)
         if isinstance(event, Case) and (is_skipped or event.key in self._ids):
@@ -159,6 +160,7 @@ def count_rejected(core: Core) -> int:
 
 def _keep_remembered_ids(built: Built) -> None:
     """`deduplicate` remembers further back than the stream may reach."""
+    built.after.retries_off_until = max(built.after.retries_off_until, built.before.retries_off_until)
     for model in built.before.models.all:
         heir = built.after.models.find(model.name) or built.after.models.live
         if model.pooled.seen is not None and heir.pooled.seen is not None:
@@ -209,8 +211,10 @@ class Rebuild:
     def __init__(self, loaded: Loaded, why: Rebuilding) -> None:
         self._core = loaded.core
         self.why = why
-        self.since = min([loaded.now, *(asked.at for asked in why.asked)])
+        self.since = loaded.now
         """The time as of which the old hashes stand."""
+        with suppress(KeyError, ValueError):
+            self.since -= float(loaded.old_hash["lag"])
         self._old_hash = loaded.old_hash
         self._target: int | None = None
         self._news = Changes()

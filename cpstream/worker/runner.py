@@ -184,6 +184,7 @@ class Runner:
         self._published: list[Published] = []  # by that commit
         self._unsaved = _Unsaved(rewrite=loaded.rewrite)
         self._spot_check_at = 0.0
+        self._held_since = time.monotonic() if self._rebuild else math.inf
         self._committed_id = loaded.core.last_id
         self.has_committed = False
         self.due_at = 0.0
@@ -254,6 +255,7 @@ class Runner:
             self._write_everything(commit.changes)
         elif verdict == "paused":
             self.lease.read_until = self.lease.read_until or self._read.now
+            self._hold_back()
             self.due_at = time.monotonic() + _PAUSE
         elif verdict == "held":
             if commit.sent.is_commit_point:
@@ -287,6 +289,11 @@ class Runner:
         before = (position.cursor, position.count)
         reading = self.reader.read(self._most_entries(), prefetched)
         self.lease.read_until = self._rebuild.since if self._rebuild else self._read_until(reading.backlog)
+        if self._rebuild:
+            self._hold_back()
+        elif not reading.backlog:
+            self._held_since = math.inf
+            self.lease.held_for = 0.0
         self._reporter.read(reading, position.cursor)
         self._unsaved.moved |= before != (position.cursor, position.count)
         if reading.warning:
@@ -303,6 +310,12 @@ class Runner:
         skips = self._skips if self._skips.reach_past(parse_id(before[0])) else None
         self._batch = Batch(self._core, self._decoder.events(reading.entries), quiet_until, skips)
         self._phase = Phase.APPLYING
+
+    def _hold_back(self) -> None:
+        """An export or a rebuild keeps it from publishing. Readers don't count that time against `max_lag`."""
+        now = time.monotonic()
+        self._held_since = min(self._held_since, now)
+        self.lease.held_for = now - self._held_since
 
     def _read_until(self, backlog: int) -> float:
         return parse_id(self.reader.position.cursor)[0] / 1000 if backlog else 0.0
@@ -346,7 +359,8 @@ class Runner:
         self._batch_size.adjust(read.entries, read.took, read.aim)
         news = [rejection for rejection in rejections if rebuild is None or rebuild.is_new(rejection.id)]
         self._unsaved.rejections.extend(news)
-        self._reporter.applied(news, self._decoder.decoder.hints, read.now)
+        decoder = self._decoder.decoder
+        self._reporter.applied(news, {*decoder.hints, decoder.mistake} - {""}, read.now)
         if rebuild is not None:
             if not rebuild.has_caught_up(self.reader.position.count or 0, read.backlog):
                 self._rest()

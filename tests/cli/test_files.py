@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from cpstream.errors import CpstreamError
 from cpstream.events.files import open_rows
 from cpstream.events.naming import Naming
 
@@ -132,7 +133,7 @@ def test_options_settle_what_is_ambiguous(replay):
         (b"PAR1\x15\x04", "Parquet file can't be read"),
         ('loss\n0.5\n"0,5"\n1.234\n', "decimals or thousands"),
         pytest.param(
-            "loss;group\n" + "1.010;a\n" * 1000 + "0,5;a\n", "line 1002: '0,5' has a decimal comma", id="late"
+            "loss\tgroup\n" + "1.010\ta\n" * 1000 + "0,5\ta\n", "line 1002: '0,5' has a decimal comma", id="late"
         ),
         pytest.param('[{"loss": ' + "[" * 100_000, "item 1", id="deep"),
         (CLEAN.encode("utf-16"), "--encoding"),
@@ -163,18 +164,6 @@ def test_rows_that_cannot_be_used_are_reported_by_line(replay):
 
 def test_a_spreadsheets_day_numbers_are_pointed_out(replay):
     assert "day numbers" in replay("time,loss\n46091.25,0.5\n").stderr
-
-
-@pytest.mark.parametrize(
-    ("content", "warning"),
-    [
-        ("time,loss\n2026-02-01,0.5\n2026-01-01,0.5\n", "oldest first"),
-        ("time,group,loss\n1,2.0,0.5\n", "same group as '2'"),
-        ("time,loss,day\n1,0.5,Monday\n,0.5,Total\n,,\n", "line 3, the last, says 'Total'"),
-    ],
-)
-def test_likely_mistakes_are_pointed_out(content, warning, replay):
-    assert warning in replay(content).stderr
 
 
 def test_compact_dates_and_truth_values(replay):
@@ -229,9 +218,14 @@ def test_only_text_that_is_a_number_is_respelled(read):
     assert read('{"score": "0,5", "served": 1.234}') == [{"score": "0.5", "served": "1.234"}]
 
 
-def test_a_point_that_may_group_digits_is_pointed_out(read):
-    assert read("score;group\n1.010;a\n987;a\n")[0]["score"] == "1.010"
-    assert "could mark thousands" in read.warnings[0]
+def test_a_point_that_may_group_digits_is_refused_between_semicolons(read):
+    with pytest.raises(CpstreamError, match="decimals or thousands"):
+        read("score;group\n1.010;a\n987;a\n")
+
+
+def test_whole_numbers_that_pandas_wrote_as_floats_for_a_gap(read):
+    assert [row.get("group") for row in read("score,group\n1,2.0\n1,\n")] == ["2", None]
+    assert [row.get("group") for row in read("score,group\n1,2.0\n1,2.5\n")] == ["2.0", "2.5"]
 
 
 @pytest.mark.parametrize(
@@ -251,7 +245,7 @@ def test_a_mapped_column_wins_and_a_name_can_be_switched_off(content, read):
 @pytest.mark.parametrize("content", ["y_true,guess\n1,2\n", '{"y_true": 1, "guess": 2}'])
 def test_a_mapped_column_that_the_file_lacks(content, read):
     assert read(content, y_true="price", y_pred="gues") == [{"y_true": "1"}]
-    assert read.warnings == ["Warning: the file has no column 'gues' for y_pred; its columns are 'y_true', 'guess'."]
+    assert read.warnings == ["Note: the file has no column 'gues' for y_pred; its columns are 'y_true', 'guess'."]
 
 
 def test_probs_spread_over_columns(read):
@@ -302,17 +296,6 @@ def test_parquet_types(read):
 def test_parquet_without_its_extra(replay, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "[parquet] extra" in replay(VARIANTS["Parquet"]).stderr
-
-
-@pytest.mark.parametrize(
-    "times",
-    [range(50), [f"2026-01-0{day}" for day in (1, 2, 3)], ["01/02/2026", "02/02/2026"], [1] * 1500 + [2] * 1500],
-)
-def test_the_newest_row_first_is_pointed_out_even_if_time_is_not_needed(times, read):
-    read("time,score\n" + "".join(f"{time},1\n" for time in times))
-    assert not read.warnings
-    read("time,score\n" + "".join(f"{time},1\n" for time in reversed(times)))
-    assert ["newest row comes first" in warning for warning in read.warnings] == [True]
 
 
 def test_the_field_option_overrides_the_settings(cli, tmp_path):

@@ -1,6 +1,7 @@
 """The commands that ship a model, and what `status` shows meanwhile."""
 
 import json
+import random
 import re
 
 import pytest
@@ -8,7 +9,7 @@ from rich.console import Console
 
 from cpstream.cli import rollout, status
 from cpstream.client import reports
-from tests.support.storing import Owner
+from tests.support.storing import Owner, send
 from tests.support.workers import Feed
 
 
@@ -69,9 +70,11 @@ def test_promote_refuses_a_model_with_no_thresholds_unless_forced(model, cause, 
     assert get(run).items() >= {"model": model, "threshold:split:0.1": "Infinity"}.items()
 
 
-def test_promote_points_out_groups_that_would_lose_their_thresholds(run):
+def test_promote_refuses_to_take_a_group_to_infinity(run):
     run("send", "m", "-", "--model", "v2", "--field", "group=", input=scores(1))
-    assert "still warming in 1 groups that have thresholds now: 'eu'" in run("promote", "m", "v2").stderr
+    refused = run("promote", "m", "v2")
+    assert (refused.exit_code, "would take 1 group to +∞: 'eu'" in refused.stderr) == (1, True)
+    assert run("promote", "m", "v2", "--force").exit_code == 0
 
 
 def test_a_model_that_would_get_no_window_of_its_own(run, server):
@@ -113,3 +116,17 @@ def test_a_narrow_terminal_loses_no_number(render, width, run, owner):
     assert sorted(word for word in words(width) if word[0].isdigit()) == sorted(numbers)
     assert {"threshold", "target"} <= set(words(width))
     assert len(numbers) >= 3
+
+
+def test_a_worse_model_needs_force_but_a_roll_back_does_not(server, cli, monkeypatch):
+    monkeypatch.setattr(rollout, "_SETTLING", 0)
+    draw = random.Random(0).random
+    events = [{"score": draw() * size, "model": model} for _ in range(1000) for model, size in (("v1", 1), ("v2", 2))]
+    settings = {"kind": "score", "period": "0s", "max_models": 2}
+    send(server, "m", events, **settings)
+    owner = Owner(server.url, **settings).catch_up()
+    refused = cli("promote", "m", "v2", "--redis-url", server.url)
+    assert (refused.exit_code, "is worse" in refused.stderr, "--force" in refused.stderr) == (1, True, True)
+    for words in (["v2", "--force"], ["v1"], ["v2"]):
+        assert cli("promote", "m", *words, "--redis-url", server.url).exit_code == 0
+        owner.catch_up()

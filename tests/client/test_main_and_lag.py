@@ -1,5 +1,6 @@
 """What a look-up gets when it leaves things out, and when the worker is behind."""
 
+import math
 import time
 
 import pytest
@@ -41,7 +42,7 @@ def test_a_reader_is_told_how_far_behind_the_worker_is(server):
     pipeline.execute()
     owner = Owner(server.url)
     owner.turn()
-    with Client(server.url, cache_for=0) as client, Client(server.url, cache_for=0, max_lag=60) as strict:
+    with Client(server.url, cache_for=0, max_lag=math.inf) as client, Client(server.url, cache_for=0) as strict:
         behind = client.lookup("m", group="eu")
         assert behind.age < 60 < 250 <= behind.lag
         with pytest.raises(Unavailable, match="behind, and max_lag is 60"):
@@ -60,3 +61,12 @@ def test_a_hash_with_no_main_asks_for_a_current_worker(server):
     server.client.hdel("cpstream:{m}:current", "main")
     with Client(server.url, timeout=10) as client, pytest.raises(Unavailable, match="start a current worker"):
         client.threshold("m")
+
+
+def test_an_export_does_not_count_towards_the_lag(server):
+    Owner(server.url).catch_up()
+    server.client.hset("cpstream:{m}:current", mapping={"lag": 250, "held_for": 240})
+    with Client(server.url) as client, Client(server.url, max_lag=60) as strict:
+        assert client.lookup("m").lag >= 250
+        with pytest.raises(Unavailable, match="max_lag is 60"):
+            strict.lookup("m")

@@ -66,7 +66,7 @@ def test_columns_that_go_unread_are_pointed_out(call, server):
     with pytest.warns(UserWarning, match="no worker has taken m yet.* not sent: proba"):
         call("record", {"y_true": [0], "y_pred": [0], "proba": [0.25]})
     Owner(server.url).catch_up()
-    with pytest.warns(UserWarning, match="ignores the column weight"):
+    with pytest.raises(ValueError, match="would ignore weight"):
         call("record", {"loss": [1], "weight": [2]})
 
 

@@ -89,7 +89,7 @@ def test_a_probability_just_out_of_range_is_clipped():
     ],
 )
 def test_the_same_index_in_another_order(call):
-    with pytest.raises(ValueError, match="same index in different orders"):
+    with pytest.raises(ValueError, match="different positions of their index"):
         call(ONES[::-1])
     assert np.array_equal(call(ONES.set_axis(range(100, 119))), call(ONES.to_numpy()))
 

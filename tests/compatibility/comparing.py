@@ -24,6 +24,19 @@ def corrected_since_0_1(settings, key, field=""):
     return False
 
 
+def with_relabelled_as_duplicates(today, released):
+    """The public keys, with a second label that differs counted as the releases counted it."""
+    current = today["current"]
+    count = int(current.get("rejected:relabelled", 0))
+    if not count:
+        return today
+    counts = {"rejected": str(int(current["rejected"]) - count), "duplicates": str(int(current["duplicates"]) + count)}
+    today = today | {"current": current | counts | {"rejected_at": released["current"].get("rejected_at")}}
+    if "rejected" in today:
+        today["rejected"] = [copy for copy in today["rejected"] if copy["reason"] != "relabelled"]
+    return today
+
+
 def _corrected_since_0_2(settings, released, key, field, now):
     """Whether 0.2's value was wrong, and today's differs in the right direction. `_changes` has one more correction."""
     fields = released[key]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import redis
 
-from tests.compatibility.comparing import differences
+from tests.compatibility.comparing import differences, with_relabelled_as_duplicates
 from tests.support.servers import until
 
 VERSIONS = "0.1", "0.2"
@@ -21,6 +21,12 @@ VERSIONS = "0.1", "0.2"
 def pins(version="0.1"):
     file = Path(__file__).with_name(f"{version}.json.gz")
     return json.loads(gzip.decompress(file.read_bytes()))
+
+
+def has_one_measure(version, history):
+    """Whether today's worker takes the same events. It rejects predictions whose form differs from the first's."""
+    entries = pins(version)[history]["entries"]
+    return len({form for _, fields in entries for form in ("y_pred", "y_lower", "probs") if form in fields}) <= 1
 
 
 def connect(server, db=0):
@@ -84,7 +90,9 @@ class Keyspace:
 
     def differences(self, released):
         """Where the public keys differ from the release's, as {(key, field): (released, now)}. Fields may be added."""
-        return differences(self.version, self.settings, released, self.public())
+        return differences(
+            self.version, self.settings, released, with_relabelled_as_duplicates(self.public(), released)
+        )
 
     def settled(self, released, seconds=10):
         """`differences`, once there are none or time is up. Groups' hashes may follow the pooled one by some turns."""

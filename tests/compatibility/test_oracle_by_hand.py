@@ -35,7 +35,10 @@ THREE = {"y_true": 1, "probs": "[0.625, 0.25, 0.125]"}
 @pytest.mark.parametrize(
     ("settings", "event", "expected"),
     [
-        *[({"measure": m}, POINT, v) for m, v in [(None, 1.5), ("squared", 2.25), ("above", -1.5), ("below", 1.5)]],
+        *[
+            ({"measure": m}, POINT, v)
+            for m, v in [("absolute", 1.5), (None, "out_of_range"), ("squared", 2.25), ("above", -1.5), ("below", 1.5)]
+        ],
         ({"measure": "quantile"}, POINT, 0.5),
         ({"measure": "brier"}, POINT, "no_value"),
         *[({"measure": m}, THREE, v) for m, v in [("adaptive", 0.625), ("log_loss", math.log(4)), ("zero_one", 1)]],

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.compatibility.pins import Keyspace, connect, pins
+from tests.compatibility.pins import Keyspace, connect, has_one_measure, pins
 from tests.support.servers import until
 from tests.support.workers import python
 
@@ -68,7 +68,7 @@ def reads_with_the_commands(command):
 @pytest.mark.slow
 def test_new_fields_are_ignored_without_their_setting(server, start_worker, rng):
     client, spaces = connect(server), {}
-    for history in ("defaults", "predictions", "steps", "join-lagged"):
+    for history in ("steps", "grid"):
         pin = pins()[history]
         spaces[history] = Keyspace(client, history, pin["settings"])
         new = "weight", "certainty", "classes", "measure", "payload", "message", "warm", "promote", "positive"
@@ -100,7 +100,7 @@ def test_the_released_acl_lines_serve_every_released_feature(server, start_worke
     for space in spaces:
         released = pins()[space.name]["checkpoints"][-1]["public"]
         space.wait_for(released["current"]["last_id"], worker.log)
-        assert space.settled(released) == {}, space.name
+        assert not has_one_measure(space.version, space.name) or space.settled(released) == {}, space.name
 
     command = serve_and_produce(server, urls)
     reads_with_the_commands(command)

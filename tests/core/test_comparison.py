@@ -8,6 +8,7 @@ import pytest
 from scipy.optimize import brentq
 
 from cpstream import Calibrator, backtest
+from cpstream.monitors.comparison import Comparison
 
 
 def two_models(**settings):
@@ -39,15 +40,14 @@ def slow_interval(cases, confidence=0.95):
             variance = np.cov(losses, aweights=weights, bias=True)
             floor += share**2 * variance * sum((side[1] ** 2).sum() / side[1].sum() ** 2 for side in (old, new))
     mean, n = np.average(d, weights=h), len(h)
-    spread = max(((h * (d - mean)) ** 2).sum(), floor)
 
-    def log_evidence(margin):
-        total = margin * h.sum()
-        squares = (n + 4) * (spread + total**2 / n)
-        return math.log(4 / (n + 4)) / 2 + n / 2 * math.log(squares / (squares - total**2)) + math.log(1 - confidence)
+    def log_evidence(mu):
+        total, squares = h @ (d - mu), ((h * (d - mu)) ** 2).sum()
+        squares += max(floor - ((h * (d - mean)) ** 2).sum(), 0)
+        left = 1 - total**2 / ((n + 4) * squares)
+        return math.log(4 / (n + 4)) / 2 - n / 2 * math.log(left) + math.log(1 - confidence)
 
-    margin = brentq(log_evidence, 0, 1e3, xtol=1e-14)
-    return mean - margin, mean, mean + margin
+    return brentq(log_evidence, -1e3, mean, xtol=1e-14), mean, brentq(log_evidence, mean, 1e3, xtol=1e-14)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -99,7 +99,7 @@ def test_no_verdict_before_the_tenth_period():
         ("below", {"y_pred": 7}, "pinball loss", 0.1 * 3),
         ("quantile", {"y_lower": 4, "y_upper": 8, "scale": 2}, "interval score", 4 + 20 * 2),
         (None, {"y_lower": 4, "y_upper": 12}, "interval score", 8),
-        (None, {"probs": [0.75, 0.25], "y_true": 1}, "probability score", 0.75),
+        (None, {"probs": [0.75, 0.25], "y_true": 1}, "brier score", 0.5625),
     ],
 )
 def test_the_loss_is_one_that_a_better_model_has_less_of(measure, event, by, loss):
@@ -142,3 +142,54 @@ def test_it_starts_again_at_a_reset_or_a_new_live_model(command, other, starts_a
     shadow(calibrator, 100, score=(range(100), range(100)))
     calibrator.record(**command)
     assert (calibrator.state(model=other).compared == 0) == starts_again
+
+
+def verdict_of(periods, random, effect=0.0):
+    """The first verdict, if any, after periods with these numbers of cases. Only their means matter."""
+    comparison = Comparison()
+    for size in periods:
+        for is_live in (True, False):
+            mean = random.normal(effect * (not is_live), size**-0.5)
+            comparison.side("score", is_live).add(mean, 0.0, 0.0, size)
+        comparison.close_period()
+        if (verdict := comparison.fields(0.95)["verdict"]) != "undecided":
+            return verdict
+    return None
+
+
+@pytest.mark.parametrize("periods", [[50] * 30 + [3000] * 30, [50] * 12 + [20_000], [50] * 60], ids=len)
+def test_equal_models_seldom_get_a_verdict_however_uneven_the_traffic(periods):
+    random = np.random.default_rng(0)
+    assert np.mean([verdict_of(periods, random) is not None for _ in range(400)]) <= 0.05
+
+
+def test_a_worse_model_is_found_under_uneven_traffic():
+    random = np.random.default_rng(0)
+    assert {verdict_of([50] * 30 + [3000] * 30, random, effect=0.1) for _ in range(20)} == {"worse"}
+
+
+def test_an_overconfident_copy_is_worse():
+    random = np.random.default_rng(0)
+    probs = random.dirichlet([1] * 5, 3000)
+    labels = [random.choice(5, p=row) for row in probs]
+    state = shadow(two_models(), 3000, probs=(probs, np.eye(5)[probs.argmax(axis=1)]), y_true=(labels, labels))
+    assert state.verdict == "worse"
+
+
+def test_a_canary_that_fails_on_its_hardest_cases_is_never_better():
+    scores = np.random.default_rng(0).random(6000)
+    is_new = np.arange(6000) % 2 == 1
+    calibrator = two_models()
+    scores[is_new & (scores > 2 / 3)] = math.nan
+    calibrator.record(score=scores, model=np.where(is_new, "new", "old"), errors="count")
+    state = calibrator.state(model="new")
+    assert (state.difference_high < 0, state.verdict, state.fields["verdict_cause"]) == (True, "undecided", "rejected")
+    assert "rejected" in repr(state)
+
+
+def test_a_canary_whose_label_has_leaked_is_never_better():
+    labels = np.random.default_rng(0).normal(size=3000)
+    state = shadow(
+        two_models(), 3000, y_true=(labels, labels), y_pred=(np.zeros(3000), labels * (np.arange(3000) > 2000))
+    )
+    assert (state.health, state.verdict, state.fields["verdict_cause"]) == ("collapsed", "undecided", "collapsed")

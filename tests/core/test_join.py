@@ -34,7 +34,7 @@ def test_halves_that_wait_too_long_expire():
 def test_the_first_of_each_half_counts_even_after_the_pair_is_made():
     predictions, labels = [{"id": "a", "y_pred": p} for p in (1, 2, 3)], [{"id": "a", "y_true": t} for t in (9, 8)]
     engine = joining().feed(*predictions[:2], *labels, predictions[2], at=1)
-    assert (engine.window(), engine["duplicates"], engine["pending"]) == ([8], 3, 0)
+    assert (engine.window(), engine["duplicates"], engine["rejected:relabelled"], engine["pending"]) == ([8], 2, 1, 0)
     assert engine.feed(predictions[1], labels[0], at=20).window() == [8, 7]
 
 

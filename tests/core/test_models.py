@@ -93,7 +93,7 @@ def test_one_label_resolves_every_model_and_horizon_wherever_it_comes(place):
 def test_predictions_of_one_id_must_differ_and_are_at_most_max_predictions():
     targets = ("v1", ""), ("v1", ""), ("v2", ""), ("v2", "2h")
     engine = joining().feed(*({"id": 1, "model": m, "group": g, "y_pred": at} for at, (m, g) in enumerate(targets)))
-    engine.feed({"id": 1, "y_true": 10}, {"id": 1, "y_true": 11})
+    engine.feed({"id": 1, "y_true": 10}, {"id": 1, "y_true": 10})
     assert (engine.window(model="v1"), engine.window(model="v2"), engine["duplicates"]) == ([10], [8], 3)
 
 

@@ -104,7 +104,7 @@ def test_a_reset_clears_the_evidence_and_keeps_the_count_and_it_can_be_turned_of
     for each in (calibrator, without):
         each.record(loss=[1.0] * 25, served=0.5)
     assert number(calibrator, "risk_evidence:served:0.1") > 0
-    calibrator.record({"reset": [1]})
+    calibrator.record(reset=True)
     assert (number(calibrator, "risk_alarms:served:0.1"), number(calibrator, "risk_evidence:served:0.1")) == (1, 0)
     assert not [name for name in without.state().fields if name.startswith(("risk_alarm", "budget_alarm"))]
 
@@ -149,7 +149,7 @@ def test_evidence_survives_a_change_of_the_limit(before, after):
     for _ in range(3):
         old.observe(1.0, 1.0, 0.0)
     assert old.evidence() > 0.1
-    codec.fill(new, codec.unpack(codec.pack(old)))
+    codec.fill(new, dict(zip(Detector.stored, codec.unpack(codec.pack(old)), strict=True)))
     assert new.evidence() == pytest.approx(old.evidence(), abs=0.03)
 
 

@@ -38,7 +38,13 @@ def by_the_oracle(row, settings):
     if isinstance(event, Reset | Promotion):
         return type(event).__name__.upper(), event.model
     role = "OBSERVATION" if event.value is not None else "PREDICTION" if event.prediction else "LABEL"
-    found = {"role": role, "model": event.model, "served": event.served, "weight": event.weight, "warm": event.warm}
+    found = {
+        "role": role,
+        "model": event.model,
+        "served": event.served,
+        "weight": event.weight,
+        "warm": event.warm,
+    }
     found |= {"time": event.time, "key": event.key, "group": event.group}
     if role == "OBSERVATION" and settings.kind != "curve":
         found["value"] = event.value[0] if settings.kind == "decision" else event.value
@@ -55,7 +61,7 @@ def by_the_decoder(event, kind):
     if role in ("RESET", "PROMOTION"):
         return role, event.model or ""
     found = {"role": role, "model": event.model or "", "served": given(event.served), "weight": given(event.weight)}
-    found |= {"warm": event.warm, "time": given(event.time), "group": event.group}
+    found |= {"warm": event.is_holdout, "time": given(event.time), "group": event.group}
     found["key"] = None if role == "OBSERVATION" else event.key.decode()
     if role == "OBSERVATION" and kind != "curve":
         found["value"] = pytest.approx(event.value, rel=1e-15)

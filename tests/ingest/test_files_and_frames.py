@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from cpstream import Calibrator, Client, backtest
+from cpstream import Calibrator, Client, backtest, scores
 from cpstream.events.files import open_rows
 from cpstream.events.frames import entries_of, table_of
 from cpstream.events.naming import Naming
@@ -193,7 +193,7 @@ def test_series_with_one_index_in_two_orders(server):
             lambda: backtest({"y_true": y_true, "y_pred": y_pred}, kind="score"),
             lambda: client.record("m", y_true=y_true, y_pred=y_pred),
         ):
-            with pytest.raises(ValueError, match="same index in different orders"):
+            with pytest.raises(ValueError, match="different positions of their index"):
                 call()
     assert recorded(y_true=y_true.reindex(y_pred.index), y_pred=y_pred) == (19, 18)
 
@@ -216,20 +216,6 @@ def test_quotes_that_join_rows_between_commas_are_pointed_out(replay):
 def test_a_quoted_cell_of_several_lines_in_a_tsv(replay):
     text = pd.DataFrame({"text": 'two "long"\nlines', "score": SCORES}).to_csv(sep="\t", index=False)
     assert replayed(replay(text)) == (19, 18)
-
-
-@on([*FILES, *TABLES])
-@pytest.mark.parametrize(("series", "days"), [(2, 150), (75, 4)])
-def test_rows_sorted_by_series_are_pointed_out(way, series, days):
-    times = pd.date_range("2026-01-01", periods=days).strftime("%Y-%m-%d").tolist() * series
-    way({"score": 1, "time": sorted(times)})
-    assert not way.said
-    way({"score": 1, "time": times})
-    assert way.said.count("sorted by series and then by time") == 1
-
-
-def test_series_that_are_longer_than_a_batch(replay):
-    assert "sorted by series" in replay("time,score\n" + "".join(f"{k % 5000},1\n" for k in range(10_000))).stderr
 
 
 @on(["CSV", "pandas"])
@@ -285,3 +271,72 @@ def test_a_pandas_column_of_arrow_maps(types):
 def test_files_and_frames_match_columns_alike(way):
     assert result(way({"score": SCORES, "Score": 0})) == (19, 18)
     assert result(way({"Score": SCORES, "Y True": 1}, fields={"y_pred": "SCORE"})) == (19, 17)
+
+
+def test_a_last_row_that_sums_up_is_left_out(replay):
+    rows = "".join(f"day {day},{error}\n" for day, error in enumerate(ERRORS))
+    outcome = replay(f"day,score\n{rows}Total,1.9\n")
+    assert (result(json.loads(outcome.stdout)), "left out" in outcome.stderr) == ((19, 0.18), True)
+    assert json.loads(replay(f"day,score\nTotal,1\n{rows}Total,1.9\n").stdout)["n"] == "21"
+
+
+@pytest.mark.parametrize(("header", "end"), [('"y_true","y_pred"', ""), ('"y_true","y_pred","note"', ",")])
+def test_row_names_as_r_writes_them(replay, header, end):
+    rows = "".join(f'"{row}",100,{100 + error}{end}\n' for row, error in enumerate(ERRORS, 1))
+    assert result(json.loads(replay(f"{header}\n{rows}").stdout)) == (19, 0.18)
+
+
+def test_a_folder_of_parquet_parts(cli, tmp_path):
+    (folder := tmp_path / "events").mkdir()
+    (folder / "_SUCCESS").touch()
+    for part, errors in enumerate(np.array_split(ERRORS, 3)):
+        pd.DataFrame({"loss": errors}).to_parquet(folder / f"part-{part}.parquet")
+    assert result(json.loads(cli("replay", folder, "--json").stdout)) == (19, 0.18)
+
+
+def test_several_columns_for_one_field_on_the_command_line(replay):
+    rows = "".join(f"eu,web,{row},{1 - error},{error},0,1,0,0\n" for row, error in enumerate(ERRORS))
+    fields = ["group=region,channel", "id=region,row", "probs=a,b,c", "y_true=is_a,is_b,is_c"]
+    options = [word for field in fields for word in ("--field", field)]
+    outcome = replay(f"region,channel,row,a,b,c,is_a,is_b,is_c\n{rows}", *options, "--group", "eu/web")
+    assert result(json.loads(outcome.stdout)) == (19, 0.18)
+
+
+def test_series_whose_dates_are_a_day_apart():
+    days = pd.date_range("2026-01-01", periods=20)
+    with pytest.raises(ValueError, match="index"):
+        recorded(y_true=pd.Series(SCORES, days[1:]), y_pred=pd.Series(SCORES, days[:-1]))
+
+
+def test_a_masked_value_is_never_scored():
+    masked = np.ma.masked_equal([1.0, -9999.0], -9999)
+    with pytest.raises(ValueError, match="masked"):
+        scores.residual_score(masked, [1.0, 1.0])
+    with pytest.raises(ValueError, match="masked"):
+        recorded(score=masked)
+
+
+@on([*FILES, *TABLES])
+def test_a_column_called_reset_resets_only_if_asked_to(way):
+    columns = {"score": SCORES, "reset": [int(score == 15) for score in SCORES]}
+    assert "would empty the windows" in way.refusal(columns)
+    assert way(columns, fields={"reset": "reset"})["n"] == "4"
+    assert way(columns, fields={"reset": False})["n"] == "19"
+
+
+@on([*FILES, *TABLES])
+def test_a_weight_that_would_be_ignored(way):
+    assert "max_weight" in way.refusal({"score": SCORES, "weight": 2})
+    assert way({"score": SCORES, "weight": 2}, fields={"weight": False})["n"] == "19"
+
+
+@on([*FILES, "Calibrator", "pandas"])
+def test_points_and_quantiles_in_one_table(way):
+    columns = {"y_true": 1, "y_pred": [1, None], "y_lower": [None, 0], "y_upper": [None, 2]}
+    assert "set measure" in way.refusal(columns)
+
+
+def test_a_groups_name_stays_text_in_the_output(replay, tmp_path):
+    replay("score,group\n1,\x1b[31mred\n", "--output", tmp_path / "out.csv")
+    written = (tmp_path / "out.csv").read_text()
+    assert ("red" in written, "\x1b" in written) == (True, False)

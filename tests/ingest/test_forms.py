@@ -54,15 +54,6 @@ def test_one_probability_in_brackets(way):
 
 
 @on(ALL)
-def test_one_probability_that_is_not_that_of_positive(way):
-    settings = {"kind": "decision", "methods": ["ltt"], "positive": "fraud"}
-    way({"probs": ERRORS, "y_true": "ok"}, classes=["ok", "fraud"], **settings)
-    assert not way.said
-    way({"probs": ERRORS, "y_true": "ok"}, classes=["fraud", "ok"], **settings)
-    assert "the second class, 'ok'" in way.said
-
-
-@on(ALL)
 def test_a_list_of_labels_and_scores(way):
     assert result(way({"probs": SCORED, "y_true": "yes"})) == (19, 0.18)
     assert result(way({"probs": SCORED, "y_true": "yes"}, classes=["no", "yes"])) == (19, 0.18)
@@ -82,13 +73,6 @@ def test_positive_among_classes_that_each_event_orders_for_itself(way):
     assert "set classes, and name positive" in way.said
 
 
-@on(ALL)
-@pytest.mark.parametrize(("label", "rows"), [("Yes", 1), ('"yes"', 1), ("positive", 19)])
-def test_a_label_that_is_never_among_the_classes(label, rows, way):
-    way({"probs": BY_NAME[:rows], "y_true": label})
-    assert f"y_true {label!r} has never been among the classes" in way.said
-
-
 @on(["Calibrator"])
 def test_a_class_that_is_only_sometimes_left_out_draws_no_warning(way):
     way({"probs": [{"no": 0.9}] * 9 + [{"yes": 0.9}] + [{"no": 0.9}] * 30, "y_true": "yes"})
@@ -106,8 +90,6 @@ def test_predicted_classes(way):
     assert not way.said
     assert way({"y_pred": [1, 0.73], "y_true": 1}, **settings)["rejected"] == "1"
     assert "a probability belongs in probs" in way.said
-    way({"y_pred": ["Cat"], "y_true": "cat"}, **settings)
-    assert "never been among the classes" in way.said
 
 
 @on(ALL)
@@ -154,8 +136,8 @@ def test_an_id_and_a_group_of_several_fields(way):
 @on(ALL)
 def test_a_part_that_is_missing(way):
     columns = {"score": [1, 2, 3], "region": ["eu", "eu", None], "tier": [1, None, None]}
-    assert way(columns, fields={"group": ["region", "tier"]})["n"] == "2"
-    assert "tier, one of the fields of group, is missing" in way.said
+    assert way(columns, fields={"group": ["region", "tier"]})["n"] == "3"
+    assert not way.said
     assert way(columns, "eu/1", fields={"group": ["region", "tier"]})["n"] == "1"
 
 
@@ -178,7 +160,7 @@ def test_the_world_cup_by_settings_alone(real_data, cli, tmp_path):
     with open(path) as file:
         rows = list(csv.DictReader(file))
     squares = [(float(row[name]) - float(row[f"{name}_outcome"])) ** 2 for row in rows for name in chances]
-    settings = {"measure": "brier", "fields": {"probs": chances, "y_true": outcomes}}
+    settings = {"measure": "brier", "fields": {"probs": chances, "y_true": outcomes, "time": "date"}}
     (config := tmp_path / "settings.toml").write_text(toml({"m": settings}))
     replayed = json.loads(cli("replay", path, "--config", config, "--json").stdout)
     (calibrator := Calibrator(**settings)).record(pd.read_csv(path))
@@ -275,6 +257,5 @@ def test_settings_that_have_no_effect():
     idle = {"retire_after": "5m", "max_pending": 10}
     assert CalibratorConfig.of(idle).warnings() == [
         "retire_after has no effect without max_models above 1",
-        "max_pending has no effect without label_timeout or deduplicate",
     ]
     assert CalibratorConfig.of(idle | {"max_models": 2, "label_timeout": "1h"}).warnings() == []

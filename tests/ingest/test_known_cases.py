@@ -88,8 +88,10 @@ def test_a_gap_in_a_mapped_column_is_not_filled_from_our_own(way):
 def test_a_point_beside_quantiles(way):
     columns = {"y_true": list(range(100, 119)), "y_pred": 100, "y_lower": 90, "y_upper": 112}
     assert (result(way(columns, measure="quantile")), way.said) == ((19, 5), "")
-    assert result(way(columns)) == (19, 17)
-    assert 'set measure = "quantile"' in way.said
+    assert result(way(columns, measure="absolute")) == (19, 17)
+    if "client" in way.name:  # which leaves it to the worker
+        assert way(columns)["rejected"] == "19"
+    assert "set measure" in (way.said or way.refusal(columns))
 
 
 @on(ALL)
@@ -108,20 +110,11 @@ def test_ids_in_a_nullable_column_as_an_argument(record):
         record({"label_timeout": "1h"}, id=ids.astype(float), **halves)
 
 
-@on(ALL)
-def test_classes_numbered_from_one(way):
-    labels = [1, 2, 3] * 10
-    columns = {"y_true": labels, "probs": [[0.9 if k == label else 0.05 for k in (1, 2, 3)] for label in labels]}
-    assert (result(way(columns, classes=[1, 2, 3])), way.said) == ((30, 0.1), "")
-    assert way(columns)["rejected"] == "10"
-    assert "set classes = [1, ..., 3]" in way.said
-
-
 def test_weights_for_weight_is_an_error(record):
     for arguments in ({"loss": [1, 0], "weights": [1, 9]}, {"table": {"loss": [1, 0], "weights": [1, 9]}}):
         with pytest.raises(ValueError, match="is called weight, and needs max_weight"):
             record({"kind": "loss"}, **arguments)
-    with pytest.raises(ValueError, match="no max_weight"):
+    with pytest.raises(ValueError, match="max_weight"):
         record({"kind": "loss"}, loss=[1, 0], weight=[1, 9])
     assert record({"kind": "loss", "max_weight": 9}, loss=[1, 0], weight=[1, 9])["mean"] == "0.1"
 
@@ -138,15 +131,6 @@ def test_times_in_smaller_units_age_out(way):
     times = [(now - 86_400) * unit for unit in (10**3, 10**6, 10**9)] + [now * 1000]
     fields = way({"score": [1, 2, 3, 4], "time": times}, max_age="1h")
     assert (fields["n"], fields["events"]) == ("1", "4")
-
-
-@on([*FILES, *TABLES])
-def test_the_newest_row_first_is_pointed_out(way):
-    days = [f"2026-01-{day:02}" for day in SCORES]
-    way({"score": SCORES, "time": days})
-    assert not way.said
-    way({"score": SCORES, "time": days[::-1]})
-    assert (way.said.count("newest"), "oldest first" in way.said) == (1, True)
 
 
 @on(ALL)

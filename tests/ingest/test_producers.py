@@ -107,7 +107,6 @@ def test_holdout_data_ages_from_its_arrival():
     ("settings", "event", "hint"),
     [
         ({}, {"score": 1}, 'score, which kind "loss" never reads'),
-        ({}, {"loss": 1, "weight": 2}, "only where max_weight is set"),
         ({}, {"probs": '{"cat": 1}', "y_true": 0}, "give y_true as a name"),
         ({}, {"probs": "[0.5, 0.5]", "y_true": "cat"}, "labels that are names need classes"),
         ({"classes": ["a", "b"]}, {"probs": "[0.5, 0.5]", "y_true": "c"}, "'c' is not one of classes"),

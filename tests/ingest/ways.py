@@ -8,6 +8,7 @@ import json
 import warnings
 
 import pandas as pd
+import pytest
 
 from cpstream import Calibrator, Client
 from tests.support.storing import Owner
@@ -48,6 +49,10 @@ def _nullable(values):
     return pd.Series(values, dtype="Int64" if whole else None)
 
 
+class Stopped(Exception):
+    """A command failed."""
+
+
 class Way:
     """Calling it gives the pooled hash, or a group's, after the events. `said` is all that the user was told."""
 
@@ -68,6 +73,21 @@ class Way:
         self.said += "".join(f"{warning.message}\n" for warning in caught if warning.category is UserWarning)
         return fields
 
+    def refusal(self, columns, **settings):
+        """What the user is told of events that are at fault as a whole.
+
+        A stream can only reject them one by one. Every other way must stop, with nothing taken.
+        """
+        self.said = ""
+        if self.name in STREAMS:
+            self(columns, **settings)
+            return self.said
+        with pytest.raises((ValueError, Stopped)) as refusal:
+            self(columns, **settings)
+        if "send" in self.name or "client" in self.name:
+            assert not self._fixture("server").client.xlen(f"cpstream:{{m{self._calls}}}:events")
+        return str(refusal.value)
+
     def _file(self, columns):
         if self.name != "JSON Lines":
             return write_csv(self._folder / "events.csv", columns)
@@ -77,6 +97,8 @@ class Way:
     def _command(self, *words):
         result = self._fixture("cli")(*words)
         self.said += result.stderr
+        if result.exit_code:
+            raise Stopped(result.stderr)
         return result.stdout
 
     def _replay(self, columns, group, settings):

@@ -99,7 +99,7 @@ def test_the_summary_has_the_risk_that_the_daemon_publishes(settings, table):
 
 def test_the_rows_stay_in_order_where_a_reset_winds_the_clock_back():
     table = {"score": [1, 2, None, 3], "reset": [0, 0, 1, 0], "model": ["v1", "v2", "v1", "v1"], "time": [8, 9, 1, 2]}
-    assert backtest(table, **SETTINGS).rows.tolist() == [0, 1, 3]
+    assert backtest(table, fields={"reset": "reset"}, **SETTINGS).rows.tolist() == [0, 1, 3]
 
 
 def test_incidents_and_alarms_are_counted_past_the_cap_on_the_record(monkeypatch):

@@ -56,8 +56,8 @@ def test_a_threshold_for_each_class():
     [
         ({}, {"loss": 0.5}, {"loss": [0.1, math.nan, "high"]}, "row 1 can't be used, nor can 1 more"),
         ({}, {"loss": 0.5}, {"reset": [1, 0], "loss": [None, "high"]}, "row 1 .* not a number"),
-        ({}, {"id": [1, 2], "probs": [[0.5, 0.5]] * 2}, {"id": [1, 2], "y_true": [0, 2]}, "row 1 .* not an index"),
-        ({}, {"id": [1, 2], "y_true": [0, 2]}, {"id": [1, 2], "probs": [[0.5, 0.5]] * 2}, "row 1 .* not an index"),
+        ({}, {"id": [1, 2], "probs": [[0.5, 0.5]] * 2}, {"id": [1, 2], "y_true": [0, 0.5]}, "row 1 .* not an index"),
+        ({}, {"id": [1, 2], "y_true": [0, 0.5]}, {"id": [1, 2], "probs": [[0.5, 0.5]] * 2}, "row 1 .* index"),
         ({}, {"id": [1, 2], "y_pred": [0, math.inf]}, {"id": [1, 2], "y_true": [0, math.inf]}, "row 1 .* infinite"),
         ({"max_pending": 3}, {"id": [1, 2], "y_pred": 0}, {"id": [3, 4], "y_pred": 0}, "row 1 .*max_pending"),
     ],

@@ -30,6 +30,7 @@ def everything(calibrator):
 def test_a_pickled_calibrator_carries_on_to_the_same_state(seed):
     rng, settings, entries = scenario(seed, 250)
     rows = [fields | {"time": int(id_.partition("-")[0]) / 1000} for id_, fields in entries]
+    settings["fields"] = {"reset": "reset", "weight": "weight" if "max_weight" in settings else False}
     kept = Calibrator(**settings)
     pickled = Calibrator(**settings)
     for batch in batches(rows, rng, [1, 10, 60]):

@@ -2,16 +2,20 @@
 
 import gzip
 import random
+import re
 import threading
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
+from cpstream import Client, NotFound
 from cpstream.store import backup, peeking
 from cpstream.store.address import parse_address
 from cpstream.store.keys import Keys
 from cpstream.store.records import STAMP
+from cpstream.store.requests import NotNow
 from cpstream.store.server import Server
 from tests.support.histories import FUTURE, add, scenario
 from tests.support.killing import killed_at_each_point
@@ -248,6 +252,8 @@ def test_each_command_may_be_killed_at_any_point(server, start_worker, command, 
     command("export", "m", path)
     for _ in killed_at_each_point("export", "m", path, *redis):
         assert len(list(backup.read(path))) > 10
+    command("export", "m", path)
+    assert not list(tmp_path.glob("*.partial"))
 
     for _ in killed_at_each_point("import", path, "--as", "copy", *redis):
         if server.client.exists("cpstream:{copy}:events"):  # the last script has run
@@ -304,3 +310,35 @@ def test_an_export_replaces_only_an_earlier_export(exported, command, tmp_path):
         assert cause in command("export", "m", target, exit_code=1)
     assert settings.read_text() == "[calibrators.m]"
     assert "the calibrator name '' is not" in command("import", exported, "--as", "", exit_code=2)
+
+
+def test_an_import_whose_keys_are_evicted_names_the_cause(server, command, exported):
+    server.client.flushall()
+    server.client.config_set("maxmemory-policy", "volatile-lru")
+    server.client.config_set("maxmemory", server.client.info("memory")["used_memory"] + 20_000)
+    assert re.search("maxmemory|out of memory", command("import", exported, exit_code=1))
+    assert not server.client.exists(KEYS.state, KEYS.events)
+
+
+@pytest.mark.slow
+def test_a_scan_is_whole_or_fails_if_its_slot_moves(start_server):
+    """Exports and loads both read the state so."""
+    cluster = Cluster(start_server)
+    cluster.client.hset(KEYS.pending, mapping=dict.fromkeys(range(20_000), "half"))
+    with closing(Server(parse_address(cluster.url), timeout=10)) as redis:
+        pieces = redis.scan_hash(KEYS.pending)
+        next(pieces)
+        cluster.migrate(KEYS.pending, pause=0)
+        with pytest.raises(NotNow):
+            list(pieces)
+        assert len({field for flat in redis.scan_hash(KEYS.pending) for field in flat[::2]}) == 20_000
+
+
+@pytest.mark.slow
+def test_a_killed_drop_leaves_the_true_threshold_or_none(server):
+    with Client(server.url, cache_for=0, timeout=10) as client:
+        client.record("m", score=[1] * 1500, group=range(1500), pack=True)
+        Owner(server.url, kind="score", alphas=[0.5], methods=["split"], max_groups=1500).catch_up()
+        for _ in killed_at_each_point("drop", "m", "--yes", "--redis-url", server.url):
+            with suppress(NotFound):
+                assert {client.threshold("m", group=group) for group in range(0, 1500, 50)} == {1}

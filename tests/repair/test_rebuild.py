@@ -314,7 +314,7 @@ def test_the_heartbeat_goes_on_meanwhile_and_the_lag_grows(server, command):
     time.sleep(0.01)
     lease.renew(owner.shared.server, [owner.lease], 600)
     during = server.client.hgetall(KEYS.current())
-    assert {name for name in before if during[name] != before[name]} == {"heartbeat_at", "lag"}
+    assert {name for name in before if during[name] != before[name]} == {"heartbeat_at", "lag", "held_for"}
     assert 0 < float(during["lag"]) < 60
     owner.catch_up()
     assert server.client.hget(KEYS.current(), "lag") == "0"

@@ -175,7 +175,7 @@ def test_a_live_model_with_no_name_and_a_rival_that_is_warming(thirty, server, c
     owner = Owner(server.url, **OLD, max_models=2).catch_up()
     assert "`cpstream promote` makes one of those live" in caplog.text
     assert "`cpstream send --warm --model`" in command("promote", "m", "v2", exit_code=1)
-    (tmp_path / "holdout.csv").write_text("score\n" + "1\n" * 40)
+    (tmp_path / "holdout.csv").write_text("score,group\n" + "1,eu\n" * 40)
     command("send", "m", tmp_path / "holdout.csv", "--warm", "--model", "v2")
     owner.catch_up()
     command("promote", "m", "v2")

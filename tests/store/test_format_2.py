@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.compatibility.comparing import with_relabelled_as_duplicates
 from tests.support.histories import add
 from tests.support.oracle import differences
 from tests.support.storing import Owner, published
@@ -22,6 +23,7 @@ WORDS |= {"verdict", "compared_by", "reset_id"}
 def changes(expected, found):
     """Fields may be added."""
     assert found.keys() == expected.keys()
+    found = with_relabelled_as_duplicates(found, expected)
     wrong = {}
     for key, value in expected.items():
         if key.startswith("scores"):

@@ -38,7 +38,9 @@ def carries_on(server, case):
     assert not (owner.loaded.rebuilding and owner.loaded.rebuilding.damage)
     for moment in ("published", "published_next"):
         case[moment]["current"].pop("change_at:rebuild", None)
-        assert changes(case[moment], published(server.client)) == {}, moment
+        for (_, field), (old, new) in changes(case[moment], published(server.client)).items():
+            assert field in ("difference_low", "difference_high"), moment  # whose method has been mended
+            assert float(new) == pytest.approx(old, abs=0.001)
         add(server.client, "m", case["next"] if moment == "published" else [])
         Owner(server.url, **case["settings"]).catch_up()
     assert server.client.hget("cpstream:{m}:state", "format") == "3"

@@ -90,5 +90,6 @@ def published(client, name="m"):
     found = {key: client.hgetall(key) for key in client.keys(f"cpstream:{{{name}}}:[cm][uo]*")}  # current, model
     for fields in found.values():
         fields.pop("heartbeat_at", None)
+        fields.pop("held_for", None)
     found |= {key: client.zrange(key, 0, -1, withscores=True) for key in client.keys(f"cpstream:{{{name}}}:scores*")}
     return {key.partition("}:")[2]: value for key, value in found.items()}

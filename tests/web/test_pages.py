@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from tests.support import storing
+from tests.support.api import BEARER, token_option
 from tests.support.browser import LAPTOP, PHONE, Browser
 from tests.support.servers import Cluster, until
 from tests.support.workers import CPSTREAM, ROOT, http_get
@@ -114,7 +115,7 @@ def test_a_calibrators_page(server, site, show, browser, cli):
     assert f"incident missing, model {MODEL!r}, group {GROUP!r}" in browser.each("#changes")[0]
     newer, older = browser.each("#rejected li")
     assert ("no_value" in newer, "not_a_number" in older) == (True, True)
-    assert f"score {MARKUP} {MARKUP} \ufffd\\x1b\\u202eyyy" in older
+    assert ("entry 1" in older, "7*7" in older) == (True, False)
 
 
 def test_the_index_leads_to_the_worst(server, site, show, browser, cli):
@@ -282,3 +283,15 @@ def test_the_demo_shows_an_incident_and_a_verdict_within_two_minutes(show, brows
             demo.terminate()
         assert "'v2' is better than 'v1'" in demo.stdout.read()
     assert demo.returncode == 0
+
+
+def test_what_a_producer_sent_is_shown_only_with_the_token(server, start_serve, tmp_path):
+    send(server, "m", [{"score": "ann@example.com", "email": "bob@example.com", MARKUP: b"\xff\x1b"}])
+    serve = start_serve(server.url, *token_option(tmp_path))
+    for headers in ({}, {"Authorization": "Bearer wrong"}):
+        page = serve.get("/calibrators/m", headers).text
+        assert ("not_a_number" in page, "@example.com" in page) == (True, False)
+    assert serve.get("/calibrators/m?sign-in").status == 401
+    page = serve.get("/calibrators/m?sign-in", BEARER).text
+    assert ("bob@example.com" in page, "\ufffd\\x1b" in page, "<i>" in page) == (True, True, False)
+    assert "@example.com" not in serve.get("/calibrators/m").text

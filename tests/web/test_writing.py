@@ -1,10 +1,12 @@
 """What gets into a stream over HTTP, and what never does."""
 
 import base64
+import gzip
 import json
 import re
 import shlex
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -12,11 +14,13 @@ from cpstream import Client
 from cpstream.schema import EVENT_FIELDS, MAX_NESTING
 from cpstream.web.writing import MAX_BODY_BYTES, MAX_BRACKETS, MAX_EVENTS, MAX_FIELDS
 from tests.support.api import BEARER, TOKEN, call, get, post, redis_and_serve, token_option
+from tests.support.servers import until
 from tests.support.storing import Owner
 from tests.support.workers import ROOT, toml
 
 SETTINGS = {
     "plain": {"max_models": 2},
+    "weighed": {"max_models": 2, "max_weight": 2},
     "renamed": {"fields": {"reset": "flush", "cp_promote": "ship", "cp_reset_group": "wipe", "batch": "rows"}},
     "paths": {
         "max_models": 2,
@@ -63,7 +67,7 @@ def test_events_count_as_the_clients_do(shared):
     server, serve = shared
     owners = [Owner(server.url, name, kind="score").catch_up() for name in ("posted", "recorded")]
     events = [{"y_true": n, "y_pred": 0.5, "group": n % 2, "scale": None} for n in range(40)]
-    events += [{"probs": {"reset": 0.25, "play": 0.75}, "y_true": "reset", "cp_warm": True}, {"score": "Infinity"}]
+    events += [{"score": 0.75, "group": "reset", "cp_warm": True}, {"score": "Infinity"}]
     ids = post(serve, "posted", events[0]).json()["ids"] + post(serve, "posted", events[1:]).json()["ids"]
     assert ids == [stream_id for stream_id, _ in server.client.xrange("cpstream:{posted}:events")]
 
@@ -152,7 +156,7 @@ def test_a_command_is_refused_under_the_calibrators_own_names(name, event, refus
 
 def test_only_commands_are_refused(shared):
     _, serve = shared
-    taken = [name for name in EVENT_FIELDS if post(serve, "plain", {name: "1"}).status == 202]
+    taken = [name for name in EVENT_FIELDS if post(serve, "weighed", [GOOD, {name: "1"}]).status == 202]
     assert taken == [name for name in EVENT_FIELDS if name not in COMMANDS]
 
 
@@ -198,7 +202,7 @@ def test_a_bad_body_writes_nothing(body, said, refusal):
 
 
 def test_a_body_at_the_limits_is_taken(shared):
-    deepest = b'{"a":' * MAX_NESTING + b"0" + b"}" * MAX_NESTING
+    deepest = b'{"loss":0,"a":' * MAX_NESTING + b"0" + b"}" * MAX_NESTING
     for _ in range(3):  # more in all than may be held at once
         assert post(shared[1], "plain", deepest.ljust(MAX_BODY_BYTES)).status == 202
 
@@ -258,3 +262,43 @@ def test_the_documented_rights_are_enough(server, start_serve, tmp_path):
     [more] = re.findall(r"`(\+xadd .*?)`", (ROOT / "docs/http.md").read_text())
     server.client.execute_command("ACL", "SETUSER", "reader", *shlex.split(more))
     assert post(serve, "m", GOOD).status == 202
+
+
+@pytest.mark.parametrize("encode", [bytes, gzip.compress])
+def test_json_lines_plain_or_compressed(shared, encode):
+    headers = BEARER | ({"Content-Encoding": "gzip"} if encode is gzip.compress else {})
+    assert len(post(shared[1], "plain", encode(b'{"loss": 0}\r\n\r\n{"loss": 1}\n'), headers).json()["ids"]) == 2
+
+
+def test_a_body_that_inflates_past_the_limit(shared, refusal):
+    before = shared[1].memory()
+    bomb = gzip.compress(b" " * 2**20) * 2000
+    assert refusal("plain", bomb, BEARER | {"Content-Encoding": "gzip"}).startswith("413")
+    assert shared[1].memory() - before < 8 * MAX_BODY_BYTES
+    assert refusal("plain", b"{}", BEARER | {"Content-Encoding": "gzip"}).startswith("400 the body is not whole gzip")
+    assert refusal("plain", b"{}", BEARER | {"Content-Encoding": "br"}).startswith("415")
+
+
+def test_events_that_would_all_be_rejected_or_misread(refusal):
+    assert refusal("plain", [{"score": 1}] * 2).startswith("400 no event can be used. The first is no_value")
+    assert "max_weight" in refusal("plain", [GOOD, GOOD | {"weight": 2}])
+    assert "classes" in refusal("plain", [GOOD, {"probs": [0.5, 0.5], "y_true": 2}])
+
+
+def test_a_long_body_gets_its_refusal_though_the_connection_closes(refusal):
+    assert refusal("plain", b" " * 9_000_000, BEARER | {"Connection": "close"}).startswith("413")
+
+
+@pytest.mark.slow
+def test_requests_in_flight_get_a_true_answer_when_the_server_stops(server, start_serve, tmp_path):
+    Owner(server.url).catch_up()
+    serve = start_serve(server.url, *token_option(tmp_path), "--timeout", 10)
+    body = json.dumps([GOOD] * MAX_EVENTS).encode()
+    with ThreadPoolExecutor(4) as pool:
+        posts = [pool.submit(post, serve, "m", body) for _ in range(4)]
+        until(lambda: server.client.xlen("cpstream:{m}:events"), pause=0.001)
+        serve.stop()
+    statuses = [one.result().status for one in posts]
+    assert set(statuses) <= {202, 503, 504}
+    written = server.client.xlen("cpstream:{m}:events") / MAX_EVENTS
+    assert statuses.count(202) <= written <= statuses.count(202) + statuses.count(504)

@@ -6,10 +6,11 @@ local function now()
   return (string.format('%s.%06d', time[1], time[2]):gsub('0+$', ''):gsub('%.$', ''))
 end
 
--- Show life in a hash. `read_until` is the stream's time up to which the owner has read, or 0 if it has caught up.
-local function beat(key, time, read_until)
+-- Show life in a hash. `progress` has the `read_until` and the `held_for` of the owner's `Lease`.
+local function beat(key, time, progress)
+  local read_until, held_for = progress:match('(%S+) (%S+)')
   local lag = tonumber(read_until) > 0 and math.max(time - read_until, 0) or 0
-  redis.call('HSET', key, 'heartbeat_at', time, 'lag', lag > 0 and string.format('%.3f', lag) or '0')
+  redis.call('HSET', key, 'heartbeat_at', time, 'lag', lag > 0 and string.format('%.3f', lag) or '0', 'held_for', held_for)
 end
 
 local function type_of(key)

@@ -1,6 +1,6 @@
 -- The one fenced write. Lua has no rollback, so all that could fail is checked before anything is written.
 -- KEYS: lease, state, window, pending, current, keep, rebuild, then any others that the operations name.
--- ARGV: token, scripts that have landed so far, 1 if the durable keys must be as we left them, `read_until` for
+-- ARGV: token, scripts that have landed so far, 1 if the durable keys must be as we left them, `progress` for
 --       `beat`, and the operations as MessagePack. operations.py says what each does.
 -- It returns {'lost'}, {'damaged'}, {'paused'}, or {'held', the time, the sorted sets that were not as expected...}.
 local lease = KEYS[1]

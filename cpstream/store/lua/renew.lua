@@ -1,5 +1,5 @@
 -- Extend a lease and the heartbeat, and look the keys over. With 0 seconds, release it.
--- KEYS: lease, state, window, pending, current.  ARGV: token, seconds, scripts known to have landed, `read_until`.
+-- KEYS: lease, state, window, pending, current.  ARGV: token, seconds, scripts known to have landed, `progress`.
 local held = redis.pcall('HMGET', KEYS[1], 'token', 'commits', 'fingerprint')
 -- Fewer commits than we made means that a failover or a restart has wound Redis back.
 if held[1] ~= ARGV[1] or tonumber(held[2]) < tonumber(ARGV[3]) then return {'lost'} end

@@ -6,7 +6,7 @@ from tests.support.oracle.join import Join
 from tests.support.oracle.mathematics import INF
 from tests.support.oracle.model import Model
 from tests.support.oracle.settings import Settings
-from tests.support.oracle.values import REASONS, Rejected, as_bytes
+from tests.support.oracle.values import REASONS, Rejected, as_bytes, require
 
 
 class Oracle:
@@ -29,7 +29,7 @@ class Oracle:
         self.rejected = self.skipped = 0
         self.rejections = []
         """(stream ID, reason) for each."""
-        self._clock = -INF
+        self._clock = self._stood_down_until = -INF
 
     @property
     def models(self):
@@ -140,9 +140,13 @@ class Oracle:
         if not self._has_room_for(name, max(stamp, self._clock)):
             self.skipped += 1
             return
-        identity = (event.key, event.model, event.group)
+        named = event.model
         event, model = event._replace(model=name), self._admit(name)
-        if event.value is not None and self._is_repeat(identity, model):
+        if event.prediction is not None and self.settings.kind != "decision":
+            self._age(self._clock)
+            require(model.measure in (None, event.prediction.measure), "out_of_range")
+            model.measure = event.prediction.measure
+        if event.value is not None and self._is_repeat(event, named, self._clock):
             self._age(self._clock)
             self._join.counts["duplicates"] += 1
         elif event.value is not None:
@@ -152,18 +156,35 @@ class Oracle:
             pairs = self._join.add_prediction(event, self.last_id, self._clock, model.note(event))
             self._enter_pairs(pairs, event.time)
 
-    def _is_repeat(self, identity, model):
-        if not self.settings.deduplicate or not identity[0]:
+    def _is_repeat(self, event, named, clock):
+        """`named` is the model that the event itself names. With no setting, it must also say what the first did."""
+        setting = self.settings.deduplicate
+        if setting == 0 or not event.key or (setting is None and clock < self._stood_down_until):
             return False
+        model = self._models[event.model]
+        said = repr(event._replace(model="", time=None))
         for other in self._models.values():
-            if any(seen == identity and self._clock <= at + self.settings.deduplicate for at, seen in other.seen):
-                return True
-        model.seen = [*model.seen, (self._clock, identity)][-self.settings.max_pending :]
+            names = {"", self.live} if other is model and self.live and event.model == self.live else set()
+            for at, (key, name, group), earlier in other.seen:
+                is_alike = (key, group) == (event.key, event.group) and name in {named, *names}
+                if is_alike and clock <= at + (setting or 600):
+                    if not setting and earlier != said:
+                        self._stood_down_until = clock + 30 * 86_400
+                    return bool(setting) or earlier == said
+        model.seen = [*model.seen, (clock, (event.key, named, event.group), said)][-self.settings.max_pending :]
         return False
+
+    def _observe_pair(self, event, source_id, clock, noted):
+        if self.settings.deduplicate and self._is_repeat(event, event.model, clock):
+            self._join.counts["duplicates"] += 1
+        else:
+            self._observe(event, source_id, clock, noted)
 
     def _enter_pairs(self, places, time):
         for place in places:
-            self._observe(self._join.observation(place)._replace(time=time), self.last_id, self._clock, place.noted)
+            self._observe_pair(
+                self._join.observation(place)._replace(time=time), self.last_id, self._clock, place.noted
+            )
 
     def _observe(self, event, source_id, clock, noted=None):
         self._age(clock)
@@ -175,7 +196,7 @@ class Oracle:
         self._clock = clock
         if self.settings.label_timeout:
             for due, place in self._join.expire(clock):
-                self._observe(self._join.observation(place)._replace(time=due), place.source_id, due, place.noted)
+                self._observe_pair(self._join.observation(place)._replace(time=due), place.source_id, due, place.noted)
         self._age(clock)
 
     def _age(self, clock):
@@ -185,6 +206,7 @@ class Oracle:
 
     def _reset(self, name, stamp):
         self._advance(stamp)
+        self._stood_down_until = min(self._stood_down_until, stamp + 30 * 86_400)
         self._clock = stamp  # which is the way back from an ID in the future
         for model in self._models.values():
             for window in model.windows.values():

@@ -46,6 +46,8 @@ class Event(NamedTuple):
     served: float | None = None
     weight: float | None = None
     warm: bool = False
+    stated_time: bytes | None = None
+    """The field `time`, whether or not it is read."""
 
 
 class _Number(str):
@@ -95,6 +97,8 @@ def decode(row, settings, only_model=""):
     event = event._replace(model=model, group=group, served=_served(fields), weight=_weight(fields, settings))
     if settings.deduplicate and "id" in fields:
         event = event._replace(key=read.name(fields["id"]))
+    elif settings.deduplicate is None and "id" in fields:
+        event = event._replace(key=fields["id"].decode(errors="surrogateescape"), stated_time=fields.get("time"))
     if ready:
         if settings.group_by == "y_true" and "y_true" in fields:
             event = event._replace(group=group_of(label_of(fields["y_true"], settings, may_be_text=True), settings))
@@ -229,6 +233,7 @@ def _prediction(fields, settings):
     measure = "probability" if settings.kind == "decision" else settings.measure or by_order
     needed = ["probs"] if measure in _OF_PROBS else ["y_lower", "y_upper"] if measure == "quantile" else ["y_pred"]
     require(all(name in fields for name in needed), "no_value")
+    require(settings.measure or measure != "absolute" or not {"y_lower", "y_upper"} <= fields.keys(), "out_of_range")
     if measure in _OF_PROBS:
         return Probabilities(measure, *_probs(fields["probs"], settings))
     lower, upper = read.number(fields[needed[0]]), read.number(fields[needed[-1]])
@@ -246,17 +251,21 @@ def _probs(raw, settings):
     elif read.maybe_number(raw) is not None:
         probs = [read.number(raw)]
     elif isinstance(found := read.parsed(raw), dict):
+        require(settings.classes or settings.positive is None, "out_of_range")
         names, probs = list(found), read.numbers(list(found.values()), "not_a_number")
         if settings.classes:
             require(set(names) <= set(map(str, settings.classes)), "out_of_range")
-            names, probs = None, [found.get(str(name), 0.0) for name in settings.classes]
+            rest = 1 - probs[0] if len(names) == 1 and len(settings.classes) == 2 else 0.0
+            names, probs = None, [found.get(str(name), rest) for name in settings.classes]
     else:
         probs = read.numbers(found, "not_a_number")
     if len(probs) == 1 and not names:
+        require(settings.positive is None or label_of(read.as_bytes(settings.positive), settings), "out_of_range")
         probs = [1 - probs[0], probs[0]]
     require(probs and all(-1e-4 <= p <= 1 + 1e-4 for p in probs), "out_of_range")
     probs = [min(max(p, 0.0), 1.0) for p in probs]
     require(not settings.classes or len(probs) == len(settings.classes), "out_of_range")
+    require(settings.measure != "adaptive" or sum(probs) <= 1.05, "out_of_range")
     return probs, names
 
 

@@ -60,6 +60,7 @@ class Join:
         if not known:
             self._wait([*self.waiting, Place(label.key, clock, label=label)])
             return []
+        require(all(place.label.label == label.label for place in known if place.label), "relabelled")
         if not open_places or any(place.label for place in known):
             self.counts["duplicates"] += 1
             return []

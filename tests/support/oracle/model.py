@@ -24,7 +24,8 @@ class Model:
         self._timeline = timeline
         self.windows = {None: Window(settings, self._record)}
         self.overflow, self.active_at = 0, -INF
-        self.seen = []  # (clock, (id, model, group)) of whole events, under `deduplicate`
+        self.measure = None  # of its first prediction
+        self.seen = []  # (clock, (id, model, group), all that the event said)
         self._latest = -INF  # no observation's time may be before the previous one's
 
     def age(self, clock):
@@ -35,6 +36,7 @@ class Model:
 
     def reset(self, source_id, clock):
         self._latest = min(self._latest, clock)
+        self.measure = None
         for group in self.windows:
             self.reset_window(group, source_id, clock)
 

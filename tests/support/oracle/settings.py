@@ -52,7 +52,7 @@ class Settings:
         methods = self.methods or _METHODS.get(self.kind, ["split", "crc", "hpd"])
         self.targets = [Target(method, alpha) for method in methods for alpha in self.alphas]
         self.main = _main(self.main or "", methods, self.alphas)
-        self.served = Target("served", self.served_alpha or self.alphas[0])
+        self.served = Target("served", self.served_alpha or self.main.alpha)
         self.top = self.max_loss if self.kind == "curve" else 1.0
         """The most that one observation can lose at a threshold."""
         self.weighted, self.max_weight = self.max_weight is not None, self.max_weight or 1

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 MAX_FIELD_BYTES, MAX_NAME_BYTES, MAX_NUMBERS = 1 << 20, 128, 10_000
 REASONS = "no_value", "not_a_number", "out_of_range", "bad_curve", "bad_time", "bad_name", "too_large"
-REASONS += "pending_full", "bad_json"
+REASONS += "pending_full", "bad_json", "relabelled"
 
 _NUMPY_SCALAR = re.compile(rb"(?:np|numpy)\.(?:float|int|uint)\d+\(([^()]*)\)")
 
