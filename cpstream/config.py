@@ -161,6 +161,7 @@ class CalibratorConfig(Section):
 
     # Health
     period: DurationOrZero = 60.0
+    max_silence: Duration | None = None
     timeline: Annotated[Count, Field(le=1_000_000)] = 10_000
 
     @classmethod

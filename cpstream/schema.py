@@ -174,6 +174,9 @@ class Mistake(Unusable):
 SCHEMA = 1
 """The version of the published hashes. Adding a field does not change it."""
 
+INCIDENT_ENDS = ("recovery", "new_normal", "ended")
+"""The types of change with which an incident may end."""
+
 MAX_CHANGES = 10_000
 """Entries that the stream of changes keeps."""
 
@@ -207,8 +210,11 @@ PUBLISHED_FIELDS = (
     _F("threshold", "threshold", "The current threshold; +Inf while none qualifies.", _TARGET),
     _F("threshold", None, "The main threshold."),
     _F("main", "main_info", "1, with the main threshold's method and alpha as labels."),
-    _F("health", "health", "1, with the window's health as the label state."),
+    _F("health", "health", "1, with the window's health as the label state, and the cause if it is blind."),
     _F("health_since", "health_timestamp_seconds", "When the health last changed."),
+    _F("health_onset", "health_onset_timestamp_seconds", "When the trouble is estimated to have begun; 0 if none."),
+    _F("health_cause", None, "Why it is blind, if it is."),
+    _F("health_cases", None, "In an incident: how many cases there have been since its onset."),
     _F("health_observed", "health_observed", "In an incident: the risk or level since its onset."),
     _F("health_usual", "health_usual", "In an incident: the target or usual level to compare that with."),
     _F("recent_risk", "recent_risk", "The risk over the last 20 periods."),
@@ -266,6 +272,8 @@ PUBLISHED_FIELDS = (
        scope="pooled"),
     _F("group_alarm_at", "any_group_alarm_timestamp_seconds", "When any group last raised a risk or budget alarm.",
        scope="pooled"),
+    _F("silence_limit", None, "After how many seconds with no event it is blind.", scope="pooled"),
+    _F("max_silence", "max_silence_seconds", "The setting, if it is set.", scope="pooled"),
     _F("measure", None, "The setting, or else the measure of the model's first prediction.", scope="pooled"),
     _F("reset_id", None, "The stream ID of the model's last reset, if it has had one.", scope="pooled"),
     _F("verdict", "verdict", "1, with the model's verdict against the live one as a label.", scope="challenger"),

@@ -14,54 +14,100 @@ class Meaning(NamedTuple):
     says: str
     """What is the matter with the window, to follow a colon."""
     advice: str = ""
-    """What to do. `{name}` stands for the calibrator's."""
+    """What to do. `{name}` stands for the calibrator's, and `{onset}` for when the trouble began."""
     figures: str = ""
-    """How to say what an incident has observed, and then its target or usual level."""
+    """How to say what an incident has `observed`, and its target or `usual` level."""
     is_incident: bool = True
     is_harm: bool = False
     """Whether a promise is being broken."""
+    is_unfit: bool = False
+    """Whether a model in this state may be promoted only by force."""
 
+
+_HISTORY = "`cpstream history {name} --since {onset}`"
 
 HEALTHS = {
     "missing": Meaning(
         "its promise is being broken",
-        "Look in `cpstream history {name}` for what changed at the onset, and undo it if it is a fault: "
-        "`cpstream rebuild {name} --skip FROM..TO` takes bad data out. If it is there to stay, "
+        f"Look in {_HISTORY} for what changed, and undo it if it is a fault. Once that is mended, "
+        "`cpstream rebuild {name} --skip {onset}..now` takes the bad data out. If it is there to stay, "
         "the threshold catches up as the window turns over, and the method auto does so sooner.",
-        "a risk of {} against a target of {}",
+        "a risk of {observed:.3g} against a target of {usual:.3g}",
         is_harm=True,
+        is_unfit=True,
     ),
     "over_budget": Meaning(
         "its mean loss is above the budget",
-        "No threshold can mend the model's own loss. Look in `cpstream history {name}` for what changed "
-        "at the onset, and roll back a recent promotion.",
-        "a mean loss of {} against a budget of {}",
+        f"No threshold can mend the model's own loss. Look in {_HISTORY} for what changed, "
+        "and roll back a recent promotion.",
+        "a mean loss of {observed:.3g} against a budget of {usual:.3g}",
         is_harm=True,
+        is_unfit=True,
     ),
+    "blind": Meaning("too little is being measured to tell how it is"),
     "warming": Meaning(
         "it has too little data for a threshold",
         "Wait for more events, or send holdout data with `cpstream send {name} FILE --warm`.",
         is_incident=False,
+        is_unfit=True,
     ),
-    "stalled": Meaning("it can't keep a finite threshold"),
+    "stalled": Meaning("it can't keep a finite threshold", is_unfit=True),
     "collapsed": Meaning(
-        "its values have all but stopped varying",
-        "Check that the label has not leaked into the prediction, and that no producer sends a constant.",
-        "a range of {} against a usual {}",
+        "its errors have all but stopped varying",
+        "Check that the label has not leaked into the prediction, and that no producer sends a constant. "
+        "Once that is mended, `cpstream rebuild {name} --skip {onset}..now` takes the bad data out.",
+        "a range of {observed:.3g} against a usual {usual:.3g}",
+        is_unfit=True,
     ),
     "worse": Meaning(
         "its errors are well above their usual level",
-        "Check the model and its inputs, and look in `cpstream history {name}` for what changed at the onset.",
-        "a mean of {} against a usual {}",
+        f"Check the model and its inputs, and look in {_HISTORY} for what changed.",
+        "a mean of {observed:.3g} against a usual {usual:.3g}",
+    ),
+    "shifted": Meaning(
+        "its predictions have changed, and their labels are still to come",
+        "Check the model's inputs, and any release from about {onset}: a feature may be missing, or in another unit.",
+        "a mean prediction of {observed:.4g} against a usual {usual:.4g}",
     ),
     "ok": Meaning("", is_incident=False),
 }
 """A window's health is the first of these that applies."""
 
+BLIND_CAUSES = {
+    "rejected": Meaning(
+        "too many of its events can't be used",
+        "Mend the producer. The stream `cpstream:{{{name}}}:rejected` has the latest, each with its reason.",
+        "{observed:.0%} of its events rejected, where {usual:.1%} is the limit",
+    ),
+    "dropped": Meaning(
+        "too many of its events are lost before they count",
+        "If they are `pending_full`, raise `max_pending` and `max_pending_bytes`, or shorten `label_timeout`. "
+        "If they are `missed`, stop the producer from trimming the stream.",
+        "{observed:.0%} of its events lost, where {usual:.1%} is the limit",
+    ),
+    "skipped": Meaning(
+        "its own events have stopped, and those of a model with no window go on",
+        "If the events name the wrong model, mend the producer. Otherwise raise `max_models`, "
+        "or run `cpstream reset {name} --model MODEL` with the model that they name.",
+        "{observed:,.0f} events skipped in a row",
+    ),
+    "unlabelled": Meaning(
+        "its predictions go on, but their labels have stopped or grown fewer",
+        "Check the job that sends the labels, and that each has the `id` of its prediction.",
+        "labels for {observed:.0%} of its predictions against a usual {usual:.0%}",
+    ),
+    "silent": Meaning(
+        "no event has come for too long",
+        "Check that the producer is running, and which model its events name. "
+        "If such a pause is normal, set `max_silence`.",
+    ),
+}
+"""Why a window is `blind`. It is the first of these that applies."""
 
-def meaning_of(health: str) -> Meaning:
+
+def meaning_of(health: str, cause: str = "") -> Meaning:
     """A health that only a later version knows counts as an incident."""
-    return HEALTHS.get(health, Meaning(""))
+    return BLIND_CAUSES.get(cause) or HEALTHS.get(health, Meaning(""))
 
 
 def printable(text: str) -> str:
@@ -125,15 +171,15 @@ def first_few(names: Sequence[str]) -> str:
     return listed
 
 
-def figures(health: str, observed: float | str | None, usual: float | str | None) -> str:
+def figures(meaning: Meaning, observed: float | str | None, usual: float | str | None) -> str:
     """What an incident has observed, beside its target or usual level. Empty if it has no such figures.
 
-    >>> figures("missing", 0.43, 0.1)
+    >>> figures(HEALTHS["missing"], 0.43, 0.1)
     'a risk of 0.43 against a target of 0.1'
     """
     if observed is None or usual is None:
         return ""
-    return meaning_of(health).figures.format(number(observed, 3), number(usual, 3))
+    return meaning.figures.format(observed=float(observed), usual=float(usual))
 
 
 def aligned(rows: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:

@@ -5,6 +5,7 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
+from cpstream.core.snapshot import hash_fields
 from soak.traffic import serial_of
 from tests.support.engine import Engine, raw
 from tests.support.oracle import Oracle, differences
@@ -111,7 +112,8 @@ class Checker:
     def _comparison(self, sample):
         if sample.group is not None or sample.model in (None, self._oracle.live):
             return {}
-        return self._unbroken.core.models.find(sample.model).comparison.fields(self._unbroken.config.confidence)
+        fields = hash_fields(self._unbroken.core, None, sample.model)
+        return {name: value for name, value in fields.items() if name.startswith(("verdict", "difference", "compared"))}
 
     def _window(self, sample):
         windows = self._oracle.windows if sample.model is None else self._oracle.models.get(sample.model, {})

@@ -8,7 +8,7 @@ import click
 
 from cpstream.cli.options import Redis, group_option, json_option, model_option, option, past_time, redis_options, warn
 from cpstream.errors import NotFound
-from cpstream.schema import spell
+from cpstream.schema import INCIDENT_ENDS, spell
 from cpstream.store import history as stored
 from cpstream.store import published
 from cpstream.store.history import ALARMS, Item, fold
@@ -65,7 +65,7 @@ def print_fields(fields: dict[str, str], as_json: bool) -> None:
         click.echo(printable(f"{field:{width}}  {fields[field]}"))
 
 
-_TYPES = click.Choice(["incident", "recovery", "reset", "promotion", "retirement", "settings", "rebuild", *ALARMS])
+_TYPES = click.Choice(["incident", *INCIDENT_ENDS, "reset", "promotion", "retirement", "settings", "rebuild", *ALARMS])
 
 
 # The filters read no variable, since a CPSTREAM_MODEL that was set for `send` would quietly hide changes.

@@ -15,7 +15,7 @@ from cpstream.errors import ConfigError, CpstreamError
 from cpstream.store import peeking, published
 from cpstream.store.keys import Keys
 from cpstream.store.server import Server
-from cpstream.wording import counted, first_few, printable
+from cpstream.wording import HEALTHS, counted, first_few, printable
 
 _EXIT_CODES = {"better": 0, "undecided": 3, "worse": 4}
 _FIGURES = {"loss": "loss", "risk": "risk", "size": "size", "infinite": "share of infinite losses"}
@@ -68,7 +68,6 @@ def _figures(fields: Mapping[str, str], live: str) -> list[str]:
     return lines
 
 
-_UNFIT = ("warming", "stalled", "collapsed", "missing", "over_budget")
 _PATIENCE = 10.0  # seconds to wait for the worker to read what has just been sent
 _SETTLING = 1.0  # and then for it to publish the model's hash
 
@@ -110,11 +109,13 @@ def _check_fitness(server: Server, keys: Keys, model: str) -> None:
         return
 
     own = View.parse(keys.name, hashes.pooled)
-    if own.status != "ok":
+    if own.main_threshold == math.inf and own.health != "stalled":
         why = f"{model!r} is still warming, with {own.n} observations. Warm it with `cpstream send --warm --model`"
     elif own.verdict == "worse":
         why = comparison(own, live).removesuffix(".")
-    elif own.health in _UNFIT:
+    elif own.verdict_cause == "collapsed":
+        why = f"{model!r} is `collapsed`: {HEALTHS['collapsed'].says}"
+    elif own.meaning.is_unfit:
         why = f"{model!r} is `{own.health}`: {own.meaning.says}"
     else:
         why = _groups_that_would_stall(server, keys, model) if int(hashes.current["groups"]) else ""
@@ -130,7 +131,7 @@ def _once_warm(server: Server, keys: Keys, model: str) -> published.Hashes:
         hashes = published.read(server, keys, model=model)
         if peeking.backlog(server, keys, keys.events):
             busy_at = time.monotonic()
-        is_warm = hashes.pooled is not None and hashes.pooled["status"] == "ok"
+        is_warm = hashes.pooled is not None and float(hashes.pooled["threshold"]) < math.inf
         if is_warm or time.monotonic() > min(busy_at + _SETTLING, began + _PATIENCE):
             return hashes
         time.sleep(0.05)

@@ -43,9 +43,13 @@ def explain(report: Report) -> list[str]:
     paragraphs = [_health(whose, current, now), _threshold(current), " ".join(_about_the_window(current))]
 
     unhealthy = [group for group in report.groups.values() if group.meaning.is_incident]
+    unhealthy = [group for group in unhealthy if now - group.updated_at <= current.silence_limit]
     if current.groups:
         count = f"{current.groups_unhealthy or 'none'} of {current.groups}"
         paragraphs.append(f"Groups in an incident: {count}. `cpstream status {name} --groups` ranks them all.")
+    if current.groups_overflow:
+        events = counted(current.groups_overflow, "event")
+        paragraphs.append(f"The groups of {events} found no place, and always get +∞. Raise `max_groups`.")
     for group in unhealthy[:_GROUPS_NAMED]:
         paragraphs.append(f"{_health(f'The group {group.group!r}', group, now)} {_threshold(group)}")
     for model in report.challengers:
@@ -55,8 +59,8 @@ def explain(report: Report) -> list[str]:
     concern = current if current.meaning.is_incident or not unhealthy else unhealthy[0]
     can_never_warm = concern.health == "warming" and concern.status == "ok"
     if concern.meaning.advice and not can_never_warm:
-        paragraphs.append("What to do: " + concern.meaning.advice.format(name=name))
-    if concern.meaning.is_incident and concern.health != "stalled":
+        paragraphs.append("What to do: " + concern.meaning.advice.format(name=name, onset=moment(concern.health_onset)))
+    if concern.meaning.is_incident and concern.health != "stalled" and concern.health_cause != "silent":
         paragraphs.append("The incident ends by itself after ten periods without its condition.")
     return paragraphs
 
@@ -84,10 +88,29 @@ def _health(whose: str, window: View, now: float) -> str:
     sentence = f"{whose} has been `{window.health}` for {duration(max(now - since, 0))}, since {moment(since)}"
     if window.meaning.says:
         sentence += f": {window.meaning.says}"
-    observed = figures(window.health, window.health_observed, window.health_usual)
+    if not window.meaning.is_incident:
+        return sentence + "."
+    sentence += f". The trouble began at {moment(window.health_onset)}"
+    observed = figures(window.meaning, window.health_observed, window.health_usual)
     if observed:
-        sentence += f", with {observed} since the onset"
+        sentence += f", and it has had {observed}, in {counted(window.health_cases, 'case')}"
+    if window.health_cause in ("rejected", "dropped"):
+        sentence += f". In all: {_lost_events(window)}"
     return sentence + "."
+
+
+def _lost_events(window: View) -> str:
+    """By reason, over the calibrator's life."""
+    counts = {
+        name: int(text)
+        for name, text in window.fields.items()
+        if name.startswith(("rejected:", "missed")) and name != "missed_at"
+    }
+    most_first = sorted(filter(counts.get, counts), key=counts.__getitem__, reverse=True)
+    return (
+        ", ".join(f"{counts[name]:,} `{name.removeprefix('rejected:')}`" for name in most_first)
+        or "see its rejected events"
+    )
 
 
 def _about_the_window(window: View) -> Iterator[str]:

@@ -136,7 +136,7 @@ def window_cells(window: View) -> dict[str, str]:
 
 def group_cells(group: View) -> dict[str, str]:
     """The last, with no heading, holds the figures of any incident."""
-    incident = figures(group.health, group.health_observed, group.health_usual)
+    incident = figures(group.meaning, group.health_observed, group.health_usual)
     return window_cells(group) | {"n": str(group.n), "": incident}
 
 

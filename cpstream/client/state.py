@@ -1,6 +1,7 @@
 """A published hash, typed. Whatever shows a window or looks one up reads it through this."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -62,6 +63,10 @@ class State:
     recent_risk_low: float | None = None
     recent_risk_high: float | None = None
     recent_size: float | None = None
+    health_cause: str | None = None
+    """Why it is `blind`, if it is."""
+    health_onset: float = 0.0
+    """When the trouble is estimated to have begun, or 0 if there is none."""
     verdict: str | None = None
     """For a model that isn't live: `better`, `worse` or `undecided`, against the live one."""
     difference: float | None = None
@@ -105,6 +110,9 @@ class View(State):
     health_since: float = 0.0
     health_observed: float | None = None
     health_usual: float | None = None
+    health_cases: int = 0
+    silence_limit: float = math.inf
+    groups_overflow: int = 0
     recent_target: float | None = None
     max_loss: float = 1.0
     budget: float | None = None
@@ -129,7 +137,7 @@ class View(State):
     @property
     def meaning(self) -> Meaning:
         """That of its health."""
-        return meaning_of(self.health)
+        return meaning_of(self.health, self.health_cause or "")
 
     @property
     def risk(self) -> float | None:

@@ -2,9 +2,9 @@
 
 Theory of operation
 -------------------
-`take` handles one event. If the event is of any use, the stream's clock first moves up to its arrival. That may leave
-*chores*: waits that have run out, observations that are too old, and groups that a reset has still to empty. They are
-all done, in order of time, before the event itself. Only a run of resets visits its groups just twice, at its ends.
+`take` handles one event. The stream's clock first moves up to its arrival. That may leave *chores*: waits that have run
+out, observations that are too old, models that have fallen silent, and groups that a reset has still to empty. They
+are all done, in order of time, before the event itself. Only a run of resets visits its groups just twice, at its ends.
 
 There may be a million chores at once. A caller that must not be held up calls `prepare` or `catch_up`, each of which
 does one slice of them. Nothing depends on that: `take` and `collect` finish whatever is left.
@@ -25,7 +25,7 @@ from cpstream.core.seen import STAND_DOWN, fingerprint_of
 from cpstream.core.window import Window
 from cpstream.events.decoded import Case, Event, GroupReset, Label, Observation, Prediction, Rejected, Reset
 from cpstream.monitors.base import Change
-from cpstream.schema import Problem, StreamId, Unusable
+from cpstream.schema import Problem, Reason, StreamId, Unusable
 
 _SLICE: Final = 16  # chores
 
@@ -47,7 +47,8 @@ class Core:
         """Until when equal events all count, where `deduplicate` is not set; see `seen`."""
         self.last_id: StreamId = (0, 0)
         self.clock = LONG_AGO
-        """The stream's time: that of the latest event that was used, or of the latest quiet moment."""
+        """The stream's time: that of the latest event, or of a quiet moment at which something aged or timed out."""
+        self._quiet_until = LONG_AGO  # which counts towards a silence alone, so that a backfill keeps its own times
         self.changes = Changes()
         self._may_have_chores = False
         self._to_empty: list[Window] = []
@@ -67,12 +68,12 @@ class Core:
             try:
                 self._take_case(event)
             except Unusable as why:
-                self.tallies.reject(why.problem.reason, self.clock)
-                if not isinstance(event, Label):
-                    self.models.note_rejected(event.model)
-                return why.problem
+                return self._reject(event, why.problem)
         elif isinstance(event, Rejected):
-            return self._reject(event)
+            if self.models.is_single and self.models.for_event(event.model) is None:
+                self._skip()  # whatever else is wrong with it
+            else:
+                return self._reject(event, event.problem)
         elif isinstance(event, GroupReset):
             self._reset_group(event)
         else:
@@ -81,23 +82,28 @@ class Core:
 
     def prepare(self, event: Event) -> bool:
         """Do a slice of the chores that come before this event, and say whether it can now be taken at once."""
-        if self._is_of_use(event):
-            self._move_clock(event.origin.arrival)
+        self._move_clock(event.origin.arrival)
+        self._quiet_until = LONG_AGO
         if self._to_empty and self._repeats_the_reset(event):
             return True
         return self.catch_up()
 
     def wait_until(self, now: float) -> None:
         """Let time pass. No event from before `now` may still be to come."""
-        if self.deadline() < now:
+        self._quiet_until = now
+        self._may_have_chores = True
+        if self._next_expiry() < now:
             self._move_clock(now)
 
     def deadline(self) -> float:
         """Until this time, `wait_until` would change nothing."""
-        deadline = math.inf if self.join is None else self.join.slots.deadline()
+        return min(self._next_expiry(), self._next_silent().pooled.silent_at())
+
+    def miss(self, count: int, now: float) -> None:
+        """Entries were removed from the stream before they were read."""
+        self.tallies.miss(count, now)
         for model in self.models.all:
-            deadline = min(deadline, model.oldest() + self._lifetime)
-        return deadline
+            self._lose(model, "dropped", count, now)
 
     def catch_up(self) -> bool:
         """Do a slice of the chores, and say whether none is left."""
@@ -163,16 +169,12 @@ class Core:
             self.changes.clear_halves()
         while len(self.models.all) > self.config.max_models:
             self._retire_idlest(now, "max_models was lowered")
+        for model in self.models.all:
+            for window in model.windows():
+                if window.records:
+                    self.changes.note(window, model.name)
 
     # Events
-
-    def _is_of_use(self, event: Event) -> bool:
-        """Whether it will be neither rejected as it is, nor skipped."""
-        if not isinstance(event, Case):
-            return not isinstance(event, Rejected)
-        if self.models.for_event(event.model) is not None:
-            return True
-        return self.models.can_make_room(max(self.clock, event.origin.arrival))
 
     def _repeats_the_reset(self, event: Event) -> bool:
         """Whether the only chores are to give empty groups the last reset's ID, which this one would replace."""
@@ -182,25 +184,40 @@ class Core:
 
     def _take_case(self, case: Case) -> None:
         if isinstance(case, Label):
-            assert self.join is not None
-            for pair in self.join.add_label(case, self.clock, self.changes):
-                self._observe_pair(pair)
+            self._take_label(case)
             return
         model = self._admit(case.model)
         if model is None:
-            self.tallies.skip(case.origin.arrival)
+            self._skip()
         elif isinstance(case, Observation):
             model.keep_measure(case.forecast, self.changes)
             case.clock = self.clock
             if not self._is_repeat(model, case, case.model):
+                model.pooled.note_arrival(case, self.clock)
                 self._observe(model, case)
         elif isinstance(case, Prediction):
-            assert self.join is not None
-            model.keep_measure(case.forecast, self.changes)
-            offers = model.offers_for(case.forecast, case.group)
-            made = self.join.add_prediction(case, model.epoch, offers, self.clock, self.changes)
-            if made is not None:
-                self._observe_pair(made)
+            self._take_prediction(model, case)
+
+    def _take_prediction(self, model: Model, prediction: Prediction) -> None:
+        assert self.join is not None
+        model.keep_measure(prediction.forecast, self.changes)
+        offers = model.offers_for(prediction.forecast, prediction.group)
+        duplicates = self.tallies.duplicates
+        pair = self.join.add_prediction(prediction, model.epoch, offers, self.clock, self.changes)
+        if self.tallies.duplicates == duplicates:
+            model.pooled.note_arrival(prediction, self.clock)
+            self.changes.note(model.pooled, model.name)
+        if pair is not None:
+            self._observe_pair(pair, is_new_label=True)
+
+    def _take_label(self, label: Label) -> None:
+        assert self.join is not None
+        for pair in self.join.add_label(label, self.clock, self.changes):
+            self._observe_pair(pair, is_new_label=True)
+        if self.join.has_default:  # so that its pair is made only when its time runs out
+            for model in self.models.all:
+                model.pooled.note_label(math.nan, self.clock)
+                self.changes.note(model.pooled, model.name)
 
     def _is_repeat(self, model: Model, observation: Observation, named: str | None) -> bool:
         """Whether this observation has come before, and so counts as a duplicate. If not, it is remembered.
@@ -231,9 +248,12 @@ class Core:
         why = "an id has come again with other values, so for 30 days equal events are not taken for retries"
         self.record("settings", self.clock, self.models.live.pooled.engine.thresholds(), why)
 
-    def _observe_pair(self, pair: Pair) -> None:
+    def _observe_pair(self, pair: Pair, is_new_label: bool) -> None:
         """The join knows a repeated half. But with `deduplicate`, the pair may also have come as a whole event."""
         model = self.models.of_epoch(pair.epoch)
+        if is_new_label:
+            model.pooled.note_label(pair.predicted_at, self.clock)
+            self.changes.note(model.pooled, model.name)
         if not (self._goes_by_ids and self._is_repeat(model, pair.observation, model.name or None)):
             self._observe(model, pair.observation)
 
@@ -241,14 +261,28 @@ class Core:
         self.models.observe(model, observation, self.changes)
         self.tallies.event_at = observation.clock
 
-    def _reject(self, event: Rejected) -> Problem | None:
-        """An event of another model than the only one is skipped, whatever else is wrong with it."""
-        if self.models.is_single and self.models.for_event(event.model) is None:
-            self.tallies.skip(event.origin.arrival)
-            return None
-        self.tallies.reject(event.problem.reason, event.origin.arrival)
-        self.models.note_rejected(event.model)
-        return event.problem
+    def _reject(self, event: Event, problem: Problem) -> Problem:
+        reason = problem.reason
+        self.tallies.reject(reason, self.clock)
+        is_not_for_us = isinstance(event, Rejected) and reason is Reason.NO_VALUE and not event.has_fields
+        if reason is Reason.RELABELLED or (is_not_for_us and self.config.stream is not None):
+            return problem
+        live = self.models.live
+        model = live if isinstance(event, Label) or live.active_at == LONG_AGO else self.models.for_event(event.model)
+        if model is None:
+            return problem
+        self._lose(model, "dropped" if reason is Reason.PENDING_FULL else "rejected", 1, self.clock)
+        if not isinstance(event, Label):
+            self.models.note_rejected(model)
+        return problem
+
+    def _skip(self) -> None:
+        self.tallies.skip(self.clock)
+        self._lose(self.models.live, "skipped", 1, self.clock)
+
+    def _lose(self, model: Model, cause: str, count: int, clock: float) -> None:
+        model.pooled.note_loss(cause, count, clock)
+        self.changes.note(model.pooled, model.name)
 
     # Models
 
@@ -273,6 +307,8 @@ class Core:
         assert model is not None
         self.models.all.remove(model)
         for window in model.windows():
+            window.health.end_all(window, clock, "its model was retired")
+            self.changes.note(window, model.name)
             self.changes.remove(window)
         dropped = self._drop_predictions(model, clock)
         if dropped:
@@ -382,18 +418,41 @@ class Core:
             window.reset(*self._emptied_at)
             self.changes.note(window, self._emptied_model)
             return True
+        # A silence, or a pair that a time-out makes, has a time of its own. All that was too old by then goes first.
+        due = self.clock if self.join is None else self.join.slots.next_due(self.clock)
+        silent = self._next_silent()
+        silent_at = silent.pooled.silent_at()
+        if self._expire_one(min(due, silent_at)):
+            return True
+        if silent_at < (due if due < self.clock else max(self.clock, self._quiet_until)):
+            assert silent.pooled.feed is not None
+            silent.pooled.feed.fall_silent(silent.pooled)
+            self.changes.note(silent.pooled, silent.name)
+            return True
         if self.join is None:
-            return self._expire_one(self.clock)
-        # A pair that a time-out makes enters at its own time, so all that was too old by then goes first.
-        due = self.join.slots.next_due(self.clock)
-        if self._expire_one(due) or self.join.slots.forget_one(due, self.changes):
+            return False
+        if self.join.slots.forget_one(due, self.changes):
             return True
         if due == self.clock:
             return False
         pair = self.join.time_out(self.changes)
         if pair is not None:
-            self._observe_pair(pair)
+            self._observe_pair(pair, is_new_label=False)
         return True
+
+    def _next_silent(self) -> Model:
+        """The model that would fall silent first."""
+        first = self.models.live
+        for model in self.models.all:
+            if model is not first and model.pooled.silent_at() < first.pooled.silent_at():
+                first = model
+        return first
+
+    def _next_expiry(self) -> float:
+        expiry = math.inf if self.join is None else self.join.slots.deadline()
+        for model in self.models.all:
+            expiry = min(expiry, model.oldest() + self._lifetime)
+        return expiry
 
     def _expire_one(self, clock: float) -> bool:
         cutoff = clock - self._lifetime

@@ -33,9 +33,10 @@ from cpstream.schema import Reason, Unusable
 class Pair:
     """An observation that the join has made, and the epoch of the model whose prediction it was."""
 
-    def __init__(self, observation: Observation, epoch: int) -> None:
+    def __init__(self, observation: Observation, epoch: int, predicted_at: float) -> None:
         self.observation = observation
         self.epoch = epoch
+        self.predicted_at = predicted_at
 
 
 @final
@@ -46,6 +47,7 @@ class Join:
         self._kind = config.rules
         self._offer_size = config.targets.offer_size
         self._default = config.default_label
+        self.has_default = self._default is not None
         self._groups_by_label = config.group_by == "y_true"
         self._class_names = config.class_names
         self._tallies = tallies
@@ -185,7 +187,7 @@ class Join:
         observation.group = half.group
         if self._groups_by_label:
             observation.group = label_group(observation.label, self._class_names)
-        return Pair(observation, half.epoch)
+        return Pair(observation, half.epoch, clock if latest is prediction else half.since)
 
     def _default_label(self, prediction: Prediction) -> Label | None:
         """`label_default`. For a decision that has only a certainty, it is the loss."""

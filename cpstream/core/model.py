@@ -89,6 +89,16 @@ class Model:
         """A group's window, or for None the pooled one."""
         return self.pooled if group is None else self.groups.get(group)
 
+    def live_groups(self) -> list[Window]:
+        """Those that have not been silent for as long as would make the model so."""
+        feed = self.pooled.feed
+        if feed is None or "silent" in self.pooled.health.incidents:
+            return []
+        since = feed.heard_at - feed.silence_limit() if feed.heard_at < math.inf else LONG_AGO
+        return [
+            window for window in self.groups.values() if min(window.health.periods.last_at, window.updated_at) >= since
+        ]
+
     def keep_measure(self, forecast: Forecast | None, changes: Changes) -> None:
         """Scores of two measures can't share a window. Raises `Unusable` for a prediction of another than the first."""
         if forecast is None or forecast.measure == self.measure or not forecast.measure:
@@ -174,6 +184,8 @@ class Model:
             changes.note(window, self.name)
         if window.newest < cutoff:
             del self.groups[window.group or ""]
+            window.health.end_all(window, window.newest + self._max_age, "the group has aged away")
+            changes.note(window, self.name)
             changes.remove(window)
         else:
             self._watch(window, min(window.oldest(), window.newest))

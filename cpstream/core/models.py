@@ -112,9 +112,8 @@ class Models:
                     challenger.comparisons[self._main].close_period()
                     changes.windows[challenger.pooled] = None
 
-    def note_rejected(self, name: str | None) -> None:
+    def note_rejected(self, model: Model) -> None:
         """An event of this model can't be used. A model that fails on its hardest cases must not look better for it."""
-        model = self.find(name)
         for challenger in self.all:
             if challenger is not self.live and (model is challenger or model is self.live):
                 comparison = challenger.comparisons[self._main]
@@ -127,6 +126,8 @@ class Models:
 
     def make_live(self, model: Model, stream_id: StreamId) -> None:
         self.previous = "" if model.name == self.previous else self.live.name
+        if model.measure == self.live.measure or not model.measure:
+            model.pooled.health.take_over_from(self.live.pooled.health)
         self.live = model
         self.live_serial = model.serial
         self.promoted_at = stream_id

@@ -24,9 +24,9 @@ def window_fields(core: Core, model: Model, window: Window) -> Fields:
 
 
 def model_fields(model: Model) -> Fields:
-    groups = model.groups.values()
+    groups = model.live_groups()
     fields: Fields = {
-        "groups": len(groups),
+        "groups": len(model.groups),
         "groups_unhealthy": sum(window.health.is_in_incident() for window in groups),
         "groups_harmed": sum(window.health.is_harmful() for window in groups),
         "groups_overflow": model.groups_overflow,

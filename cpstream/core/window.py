@@ -16,9 +16,10 @@ from cpstream.core.estimates import estimate
 from cpstream.core.lag import Lag
 from cpstream.core.searches import Curves, Decisions, WeightedScalars
 from cpstream.core.seen import Seen
-from cpstream.events.decoded import Observation
+from cpstream.events.decoded import Case, Observation
 from cpstream.monitors import MONITORS
 from cpstream.monitors.base import Change, Outcome
+from cpstream.monitors.feed import Feed
 from cpstream.monitors.health import Health
 from cpstream.schema import Fields, StreamId, spell_id
 
@@ -60,6 +61,9 @@ class Window:
         health = self.monitors[Health.name]
         assert isinstance(health, Health)
         self.health = health
+        feed = self.monitors.get(Feed.name)
+        self.feed = feed if isinstance(feed, Feed) else None
+        """Only a pooled window has one."""
         self.records: list[Change] = []
         self.timeline: list[Fields] = []
         """With `records`: what the monitors have written, until the core collects it."""
@@ -70,6 +74,25 @@ class Window:
 
     def __len__(self) -> int:
         return self.log.end - self.engine.first
+
+    def note_arrival(self, case: Case, clock: float) -> None:
+        self.is_fresh = False
+        for monitor in self._in_order:
+            monitor.arrived(self, case, clock)
+
+    def note_label(self, predicted_at: float, clock: float) -> None:
+        self.is_fresh = False
+        for monitor in self._in_order:
+            monitor.labelled(self, predicted_at, clock)
+
+    def note_loss(self, cause: str, count: int, clock: float) -> None:
+        self.is_fresh = False
+        for monitor in self._in_order:
+            monitor.lost(self, cause, count, clock)
+
+    def silent_at(self) -> float:
+        """When a pooled window falls silent, unless an event comes."""
+        return math.inf if self.feed is None else self.feed.deadline(self)
 
     def observe(self, observation: Observation, offer: vec[float], outcome: Outcome) -> None:
         """Take in an observation, which had this outcome at the offer that its prediction got."""
@@ -134,7 +157,7 @@ class Window:
         """Empty it, and forget all that was learnt from it. The counters go on."""
         self.last_id = stream_id
         self.updated_at = clock
-        if self.is_fresh:
+        if self.is_fresh and self.feed is None:
             return
         self.is_fresh = True
         for monitor in self._in_order:

@@ -78,6 +78,7 @@ class Decoder:
                 self.mistake = self.mistake or why.problem.detail
             rejected = Rejected(origin, why.problem)
             rejected.model = row.model
+            rejected.has_fields = bool(fields)
             return rejected
 
     def _event(self, row: Row, origin: Origin) -> Event:

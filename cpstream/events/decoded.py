@@ -101,6 +101,8 @@ class Rejected(Event):
     def __init__(self, origin: Origin, problem: Problem) -> None:
         super().__init__(origin)
         self.problem = problem
+        self.has_fields = False
+        """Whether it was found to have any of ours."""
 
 
 @mypyc_attr(acyclic=True)

@@ -8,7 +8,7 @@ from librt.vecs import vec
 from mypy_extensions import mypyc_attr
 
 from cpstream.config import CalibratorConfig
-from cpstream.events.decoded import Observation
+from cpstream.events.decoded import Case, Observation
 from cpstream.schema import Fields, StreamId, spell, spell_id
 
 if TYPE_CHECKING:
@@ -86,6 +86,15 @@ class Monitor:
     def applies(cls, config: CalibratorConfig, group: str | None) -> bool:
         """Whether such a window has this monitor."""
         return True
+
+    def arrived(self, window: "Window", case: Case, clock: float) -> None:
+        """For a pooled window: its model has had an observation, or a prediction whose label is still to come."""
+
+    def labelled(self, window: "Window", predicted_at: float, clock: float) -> None:
+        """For a pooled window: a late label has come, for a prediction of this time. That is NaN if it isn't known."""
+
+    def lost(self, window: "Window", cause: str, count: int, clock: float) -> None:
+        """For a pooled window: events were `rejected`, `dropped` or `skipped`, and so never reached it."""
 
     def judged(self, window: "Window", observation: Observation, outcome: Outcome) -> None:
         """An observation has been judged, and is about to enter the window. Holdout data never comes here."""

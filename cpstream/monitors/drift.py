@@ -26,7 +26,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from cpstream.config import CalibratorConfig
-from cpstream.containers import SortedValues, filled
+from cpstream.containers import Log, SortedValues, filled
 from cpstream.events.decoded import Observation
 from cpstream.monitors.base import Monitor, Outcome, on_grid
 from cpstream.schema import Fields
@@ -88,9 +88,12 @@ class Drift(Monitor):
         self.restart(window.log.end)
 
     def restored(self, window: "Window") -> None:
-        log = window.log
-        if self.half != _half_period(window.config):  # the window was resized, so the half-periods begin anew
-            self.half = _half_period(window.config)
+        self.resume(window.log, window.config)
+
+    def resume(self, log: Log, config: CalibratorConfig) -> None:
+        """Take up the values that it looks back on."""
+        if self.half != _half_period(config):  # the window was resized, so the half-periods begin anew
+            self.half = _half_period(config)
             self.restart(log.end)
         middle = log.end - (log.end - self.origin) % self.half
         self._older = SortedValues(log.column("value", max(middle - self.half, self.origin), middle))

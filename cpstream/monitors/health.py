@@ -1,13 +1,14 @@
-"""One verdict on a window, from its main threshold and its periods.
+"""One verdict on a window: the gravest of its open incidents.
 
 Theory of operation
 -------------------
-Five kinds of *incident* may be open at once. The window's health is the first in `HEALTHS` that applies.
+An *incident* is named after the health that it gives or, for `blind`, after its cause. Several may be open at once.
+This monitor opens those that go by the window's own periods and its main threshold. `feed`, `labels` and `shift` open
+the others through it.
 
-    missing, over_budget, collapsed, worse   open when a period closes and their rule in `symptoms` holds.
-                                             They end after ten periods in which it doesn't.
-    stalled                                  opens when the main threshold is +∞ and should not be.
-                                             It ends once the threshold has stayed finite for a whole period.
+    most of them   open when their rule holds, and recover after ten periods in which it doesn't
+    stalled        opens when the main threshold is +∞ and should not be, and recovers once it has stayed finite
+    silent         recovers with the next event. Meanwhile, incidents that need events for their evidence stand back
 
 An incident goes into the record of changes when it first becomes the window's health, and then so does its end. One
 that stays hidden behind a graver one is never recorded, so one cause gives one entry.
@@ -18,25 +19,31 @@ from collections import defaultdict
 from typing import TYPE_CHECKING, Final, final
 
 from cpstream.config import CalibratorConfig
+from cpstream.containers import Log
 from cpstream.events.decoded import Observation
+from cpstream.monitors import symptoms
 from cpstream.monitors.base import Change, Monitor, Outcome
 from cpstream.monitors.periods import CASES, KEPT, Period, Periods, recent_fields
-from cpstream.monitors.symptoms import Incident, Usual, above_target
+from cpstream.monitors.symptoms import LATEST, Incident
+from cpstream.monitors.usual import DAY, FEWEST_USUAL, Usual
 from cpstream.schema import Fields
-from cpstream.wording import HEALTHS
+from cpstream.wording import BLIND_CAUSES, HEALTHS
 
 if TYPE_CHECKING:
     from cpstream.core.window import Window
 
 _CALM_PERIODS: Final = 10
+_PERIODS_TO_NORMAL: Final = 200  # and a week
+_GRAVEST_FIRST: Final = [name for health in HEALTHS for name in (BLIND_CAUSES if health == "blind" else [health])]
+_OF_VALUES: Final = ("missing", "over_budget", "collapsed", "worse")
 
 
 @final
 class Health(Monitor):
     name = "health"
     stored = (
-        *("main", "state", "since", "incidents", "periods", "usual"),
-        *("threshold", "last_finite", "was_finite", "was_infinite", "budget_alarm_in"),
+        *("main", "state", "since", "onset", "incidents", "periods", "usual", "borrowed_until"),
+        *("threshold", "last_finite", "was_finite", "was_infinite", "budget_alarm_in", "unjudged"),
     )
 
     def __init__(self, config: CalibratorConfig, group: str | None, now: float) -> None:
@@ -47,31 +54,108 @@ class Health(Monitor):
         self._allows_brief_infinity = main.gives_brief_infinity
         self.main = main.key
         self.state = "warming"
+        """`ok`, `warming`, or the name of an incident."""
         self.since = now
+        self.onset = 0.0
+        """Of the first in an unbroken run of incidents."""
         self.incidents: dict[str, Incident] = defaultdict(Incident)
-        """Those that are open, by their state."""
+        """Those that are open, by name."""
         self.periods = Periods(config)
         self.just_closed: Period | None = None
         """The period that the last observation closed, if it did."""
-        self.usual = Usual()
-        self.threshold = math.inf  # the main one, when it was last looked at
+        self.usual = Usual("usual")
+        self.borrowed_until = 0  # the index of the period up to which those are the last live model's, if they are
+        self.threshold = math.inf
+        """The main one, when it was last looked at."""
         self.last_finite = math.inf  # which stays +∞ until there has been one since the start or a reset
         self.was_finite = False  # at any time in the open period
         self.was_infinite = False
         self.budget_alarm_in = -KEPT  # the index of the period that had the last one
+        self.unjudged = 0  # periods in a row that have had no risk at all
         self._recent: Fields | None = None  # until the next period closes
 
     def is_in_incident(self) -> bool:
         return self.state in self.incidents
 
     def is_harmful(self) -> bool:
-        return HEALTHS[self.state].is_harm
+        return HEALTHS[_health_of(self.state)].is_harm
 
     def verdict(self, window: "Window") -> str:
         """Where offers are made only now and then, the published threshold may be finite before any offer is."""
         if self.state == "warming" and window.engine.thresholds()[self.main] < math.inf:
             return "ok"
-        return self.state
+        return _health_of(self.state)
+
+    # Incidents. After a call of any of these, call `decide`.
+
+    def open(self, name: str, incident: Incident) -> None:
+        """Its rule holds. If it is open already, that keeps it open."""
+        self.incidents.setdefault(name, incident).calm = 0
+
+    def review(self, window: "Window", name: str, found: Incident | None, clock: float) -> bool:
+        """A period has closed, and the rule has `found` an incident or none. Says whether an open one has recovered."""
+        incident = self.incidents.get(name)
+        if incident is not None:
+            incident.periods += 1
+            incident.calm += 1
+        if found is not None:
+            self.open(name, found)
+        if incident is None or incident.calm < _CALM_PERIODS:
+            return False
+        self.end(window, name, "recovery", clock)
+        return True
+
+    def review_change(
+        self, window: "Window", name: str, found: Incident | None, usual: Usual, levels: Log, clock: float
+    ) -> None:
+        """The same, for a change from the usual periods."""
+        self._extend(name, levels)
+        if self.review(window, name, found, clock):
+            usual.note_recovery(clock)
+        elif self.ends_as_normal(window, name, clock):
+            usual.become(usual.held)
+
+    def ends_as_normal(self, window: "Window", name: str, clock: float) -> bool:
+        """End the incident if it has lasted a week and 200 periods, and say whether it has."""
+        incident = self.incidents.get(name)
+        if incident is None or incident.periods < _PERIODS_TO_NORMAL or (clock and clock - incident.onset < 7 * DAY):
+            return False
+        self.end(window, name, "new_normal", clock)
+        return True
+
+    def end(self, window: "Window", name: str, type_: str, clock: float, why: str = "") -> None:
+        if self.incidents[name].is_recorded:
+            self._record(window, type_, name, clock).detail = why
+        del self.incidents[name]
+
+    def end_all(self, window: "Window", clock: float, why: str) -> None:
+        for name in list(self.incidents):
+            self.end(window, name, "ended", clock, why)
+
+    def decide(self, window: "Window", clock: float) -> None:
+        """Take the gravest incident for the window's health, and record it if it is new."""
+        is_warming = self.last_finite == math.inf and "stalled" not in self.incidents
+        state = "ok"
+        for name in BLIND_CAUSES if "silent" in self.incidents else _GRAVEST_FIRST:
+            if state == "ok" and (name in self.incidents or (name == "warming" and is_warming)):
+                state = name
+        incident = self.incidents.get(state)
+        self.onset = 0.0 if incident is None else self.onset or incident.onset
+        if _health_of(state) != _health_of(self.state):
+            self.since = clock
+        self.state = state
+        if incident is not None and not incident.is_recorded:
+            incident.is_recorded = True
+            self._record(window, "incident", state, clock)
+
+    def take_over_from(self, old: "Health") -> None:
+        """Its model has been promoted. Unless that is known to be no worse, it goes by the old one's usual periods."""
+        levels = self.periods.levels
+        if old.usual.is_known() and (len(levels) < LATEST or old.usual.worse(levels) is not None):
+            self.usual.become(old.usual.log)
+            self.borrowed_until = levels.end + FEWEST_USUAL
+
+    # As a monitor
 
     def entered(self, window: "Window", observation: Observation, outcome: Outcome) -> None:
         if window.has_new_offer:
@@ -82,10 +166,15 @@ class Health(Monitor):
         for change in window.records:
             if change.type == "budget_alarm":
                 self.budget_alarm_in = self.periods.levels.end
-        risks = self.periods.risks.end
-        self.just_closed = self.periods.add(observation, outcome)
-        if self.just_closed is not None:
-            self._review(window, has_new_risk=self.periods.risks.end > risks)
+        period = self.periods.add(observation, outcome)
+        self.just_closed = period
+        if period is not None:
+            self._recent = None
+            self._review_risk(window, period)
+            self._review_budget(window, period)
+            self._review_values(window)
+            self._review_stall(window, period)
+            self.decide(window, window.updated_at)
 
     def ageing(self, window: "Window", first: int) -> None:
         """The moment at which the window became too small, or else empty, must not depend on when this is called."""
@@ -97,11 +186,8 @@ class Health(Monitor):
 
     def reset(self, window: "Window") -> None:
         self.threshold = math.inf
-        for state in list(self.incidents):
-            self._end(window, state)
         self.usual.reset()
-        self._start_again()
-        self._decide(window, window.updated_at)
+        self._start_again(window, "it was reset")
 
     def wind_back(self, clock: float) -> None:
         self.since = min(self.since, clock)
@@ -109,43 +195,92 @@ class Health(Monitor):
 
     def restored(self, window: "Window") -> None:
         """Under another main threshold, it starts afresh."""
+        for name, monitor in (("shifted", "shift"), ("unlabelled", "labels")):
+            if name in self.incidents and monitor not in window.monitors:
+                self.end(window, name, "ended", window.updated_at, "the settings have changed")
         if self.main != self._config.main_key:
+            self._start_again(window, "the main threshold has changed")
             self.main = self._config.main_key
-            self.state = "warming"
             self.since = window.updated_at
             self.periods.alpha = self.periods.main_alpha
-            self._start_again()
+        self.decide(window, window.updated_at)
 
     def fields(self, window: "Window") -> Fields:
         if self._recent is None:
             config = self._config
             self._recent = recent_fields(self.periods.levels, config.confidence, config.rules.max_judged_loss)
-        fields: Fields = {"health": self.verdict(window), "health_since": self.since}
+        fields: Fields = {"health": self.verdict(window), "health_since": self.since, "health_onset": self.onset}
         fields["recent_target"] = self.periods.alpha
         fields.update(self._recent)
         if self.is_in_incident():
-            for name, value in self._figures(self.state).items():
-                if name in ("observed", "usual"):
-                    fields["health_" + name] = value
+            fields.update({"health_" + name: value for name, value in self._figures(self.state).items()})
         return fields
 
-    def _start_again(self) -> None:
-        self.incidents.clear()
+    def _start_again(self, window: "Window", why: str) -> None:
+        self.end_all(window, window.updated_at, why)
         self.periods.reset()
         self.threshold = math.inf
         self.last_finite = math.inf
         self.was_finite = False
         self.was_infinite = False
         self.budget_alarm_in = -KEPT
+        self.borrowed_until = 0
+        self.unjudged = 0
         self._recent = None
+        self.decide(window, window.updated_at)
+
+    # The rules that go by the window's periods
+
+    def _review_risk(self, window: "Window", period: Period) -> None:
+        periods = self.periods
+        found = None if self._config.rules.judges_every_case else symptoms.wrong_decisions(periods)
+        if periods.rate():
+            self._extend("missing", periods.risks)
+            found = symptoms.missing(periods.risks, self._config.risk_tolerance) or found
+            self.review(window, "missing", found, window.updated_at)
+        elif found is not None and period.risk().weight:
+            self.open("missing", found)
+        self.unjudged = 0 if period.risk().weight else self.unjudged + 1
+        if self.unjudged >= _CALM_PERIODS and "missing" in self.incidents:
+            self.end(window, "missing", "ended", window.updated_at, "no case has a risk any more")
+
+    def _review_budget(self, window: "Window", period: Period) -> None:
+        """It asks for a budget alarm within the last 60 periods too, where there is that alarm."""
+        budget = self._config.budget or 0.0
+        levels = self.periods.levels
+        has_alarm = not self._config.risk_alarm or levels.end - self.budget_alarm_in <= KEPT
+        found = symptoms.over_budget(levels, budget) if budget > 0 and has_alarm else None
+        if found is None and period.has_infinity and budget > 0:
+            found = self.incidents.get("over_budget")
+        self._extend("over_budget", levels)
+        self.review(window, "over_budget", found, window.updated_at)
+
+    def _review_values(self, window: "Window") -> None:
+        levels = self.periods.levels
+        clock = window.updated_at
+        if 0 < self.borrowed_until <= levels.end and "worse" not in self.incidents:
+            self.usual.reset()
+            self.borrowed_until = 0
+        self.usual.consider(levels, self.borrowed_until > 0 or any(name in self.incidents for name in _OF_VALUES))
+        if "collapsed" in self.incidents:  # whose figure is a range, and not a mean
+            self.incidents["collapsed"].cases += levels.get(levels.end - 1, CASES)
+        self.review(window, "collapsed", None if self.borrowed_until else self.usual.collapsed(levels), clock)
+        self.review_change(window, "worse", self.usual.worse(levels), self.usual, levels, clock)
+
+    def _extend(self, name: str, series: Log) -> None:
+        if name in self.incidents:
+            self.incidents[name].extend(series)
+
+    # The rule that goes by the main threshold
 
     def _note_threshold(self, window: "Window") -> None:
         self.threshold = window.engine.offer()[self._position]
         if self.threshold < math.inf:
+            was_warming = self.last_finite == math.inf
             self.was_finite = True
             self.last_finite = self.threshold
-            if self.state == "warming":
-                self._decide(window, window.updated_at)
+            if was_warming:
+                self.decide(window, window.updated_at)
             return
         self.was_infinite = True
         if self.last_finite < math.inf:
@@ -161,89 +296,43 @@ class Health(Monitor):
         if leaving == window.log.end - 1 or self.last_finite < math.inf:
             self._stall(window, window.leaves_at(leaving))
 
-    def _review(self, window: "Window", has_new_risk: bool) -> None:
-        """A period has closed."""
-        levels = self.periods.levels
-        self._recent = None
-        self.usual.consider(levels)
-        if has_new_risk:
-            self._update(window, "missing", above_target(self.periods.risks, 1.0, self._config.risk_tolerance))
-        self._update(window, "over_budget", self._over_budget())
-        self._update(window, "collapsed", self.usual.collapsed(levels))
-        self._update(window, "worse", self.usual.worse(levels))
-        self._review_stall(window)
-        self._decide(window, window.updated_at)
-
-    def _over_budget(self) -> Incident | None:
-        """It asks for a budget alarm within the last 60 periods too, where there is that alarm."""
-        config = self._config
-        levels = self.periods.levels
-        if config.budget is None or config.budget <= 0:
-            return None
-        if config.risk_alarm and levels.end - self.budget_alarm_in > KEPT:
-            return None
-        return above_target(levels, config.budget, config.risk_tolerance)
-
-    def _update(self, window: "Window", state: str, found: Incident | None) -> None:
-        incident = self.incidents.get(state)
-        if incident is None:
-            if found is not None:
-                self.incidents[state] = found
-            return
-        if state == "collapsed":  # whose figure is a range, and not a mean
-            incident.cases += self.periods.levels.get(self.periods.levels.end - 1, CASES)
-        else:
-            incident.extend(self.periods.risks if state == "missing" else self.periods.levels)
-        incident.calm = incident.calm + 1 if found is None else 0
-        if incident.calm >= _CALM_PERIODS:
-            self._end(window, state)
-
     def _stall(self, window: "Window", clock: float) -> None:
         if "stalled" not in self.incidents:
-            self.incidents["stalled"] = Incident(clock, 0.0, self.last_finite)
-            self._decide(window, clock)
+            self.open("stalled", Incident(clock, 0.0, self.last_finite))
+            self.decide(window, clock)
 
-    def _review_stall(self, window: "Window") -> None:
+    def _review_stall(self, window: "Window", period: Period) -> None:
         incident = self.incidents.get("stalled")
         if incident is not None:
-            incident.cases += self.periods.levels.get(self.periods.levels.end - 1, CASES)
+            incident.cases += period.cases
             if self.was_finite and not self.was_infinite:
-                self._end(window, "stalled")
+                self.end(window, "stalled", "recovery", window.updated_at)
         elif not self.was_finite and self.last_finite < math.inf:
             self._stall(window, window.updated_at)
         self.was_finite = self.threshold < math.inf
         self.was_infinite = not self.was_finite
 
-    def _end(self, window: "Window", state: str) -> None:
-        if self.incidents[state].is_recorded:
-            self._record(window, "recovery", state, window.updated_at)
-        del self.incidents[state]
+    # What is said of an incident
 
-    def _decide(self, window: "Window", clock: float) -> None:
-        is_warming = self.last_finite == math.inf and "stalled" not in self.incidents
-        state = "ok"
-        for candidate in reversed(list(HEALTHS)):
-            if candidate in self.incidents or (candidate == "warming" and is_warming):
-                state = candidate
-        if state != self.state:
-            self.state = state
-            self.since = clock
-        incident = self.incidents.get(state)
-        if incident is not None and not incident.is_recorded:
-            incident.is_recorded = True
-            self._record(window, "incident", state, clock)
-
-    def _record(self, window: "Window", type_: str, state: str, clock: float) -> None:
-        change = Change(type_, {self.main: self.incidents[state].threshold}, {self.main: self.threshold})
+    def _record(self, window: "Window", type_: str, name: str, clock: float) -> Change:
+        incident = self.incidents[name]
+        change = Change(type_, {self.main: incident.threshold}, {self.main: self.threshold})
         change.at = clock
-        change.figures = {"health": state, **self._figures(state)}
+        change.figures = {"health": _health_of(name), "onset": incident.onset, **self._figures(name)}
         window.records.append(change)
+        return change
 
-    def _figures(self, state: str) -> dict[str, float]:
-        incident = self.incidents[state]
-        figures = {"onset": incident.onset, "cases": float(round(incident.cases))}
-        unit = self.periods.alpha if state == "missing" else 1.0  # as risks are kept as multiples of their target
+    def _figures(self, name: str) -> Fields:
+        incident = self.incidents[name]
+        figures: Fields = {"cases": float(round(incident.cases))}
+        unit = self.periods.alpha if name == "missing" else 1.0  # as risks are kept as multiples of their target
         if not math.isnan(incident.observed):
             figures["observed"] = incident.observed * unit
             figures["usual"] = incident.usual * unit
+        if name in BLIND_CAUSES:
+            figures["cause"] = name
         return figures
+
+
+def _health_of(state: str) -> str:
+    return "blind" if state in BLIND_CAUSES else state

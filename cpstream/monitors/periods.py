@@ -28,7 +28,8 @@ LOW: Final = 4
 HIGH: Final = 5
 CHANGES: Final = 6
 _SERIES: Final = ["start", "cases", "threshold", "mean"]
-_COLUMNS: Final = [*_SERIES, "low", "high", "changes", "judged", "effective", "loss", "sized", "size"]
+SPREADS: Final = [*_SERIES, "low", "high", "changes"]
+_COLUMNS: Final = [*SPREADS, "judged", "effective", "loss", "sized", "size"]
 
 
 @final
@@ -64,12 +65,39 @@ class Sum:
 
 
 @final
+class Pace:
+    """Says when a period closes, by its count and the clock. With no clock, which is 0, the count alone decides."""
+
+    stored: ClassVar[tuple[str, ...]] = ("start", "count")
+    is_stored_as_list: ClassVar[bool] = True
+
+    def __init__(self, config: CalibratorConfig) -> None:
+        share = float(config.targets.methods[config.targets.main].share)
+        self.cases = min(_MISSES / share, _LONGEST) - 1e-6  # so that rounding never asks one more
+        self._seconds: float = config.period
+        self.start = 0.0
+        self.count = 0.0
+
+    def is_over(self, start: float, count: float, clock: float) -> bool:
+        return count >= self.cases and (clock - start >= self._seconds or clock == 0.0)
+
+    def closes(self, count: float, clock: float) -> bool:
+        """Count these events, and say whether a period closes with them."""
+        self.start = min(self.start, clock) if self.count else clock
+        self.count += count
+        if not self.is_over(self.start, self.count, clock):
+            return False
+        self.count = 0.0
+        return True
+
+
+@final
 class Period:
     """One period, as far as it has come."""
 
     stored: ClassVar[tuple[str, ...]] = (
         *("start", "threshold", "cases", "served_cases", "low", "high", "last", "changes"),
-        *("weights", "values", "losses", "served_losses", "sizes"),
+        *("weights", "values", "losses", "served_losses", "sizes", "has_infinity"),
     )
     is_stored_as_list: ClassVar[bool] = True
 
@@ -90,22 +118,16 @@ class Period:
         self.losses = Sum()
         self.served_losses = Sum()
         self.sizes = Sum()
+        self.has_infinity = False
+        """Whether any of its values was +∞."""
 
-    def add(self, observation: Observation, outcome: Outcome, main: int, of_decisions: bool) -> None:
-        """`main` is the index of the main target."""
-        weight = observation.weight
+    def add(self, value: float, weight: float, threshold: float, clock: float) -> None:
+        """Count a case, with its value."""
         if not self.cases:
-            self.start = observation.clock
-            self.threshold = outcome.thresholds[main]
+            self.start = clock
+            self.threshold = threshold
         self.cases += 1.0
         self.weights.add(0.0, weight)
-        self.losses.add(outcome.losses[main], weight)
-        self.sizes.add(outcome.sizes[main], weight)
-        if not math.isnan(observation.served):
-            self.served_cases += 1.0
-            self.served_losses.add(outcome.losses[-1], weight)
-
-        value = observation.loss if of_decisions else observation.value
         if value > -math.inf:  # which a curve with no loss has
             if self.values.weight and value != self.last:
                 self.changes += 1.0
@@ -113,6 +135,10 @@ class Period:
             self.low = min(self.low, value)
             self.high = max(self.high, value)
             self.last = value
+
+    def spread(self) -> list[float]:
+        """Its row in a log that has the columns `SPREADS`."""
+        return [self.start, self.cases, self.threshold, self.values.mean(), self.low, self.high, self.changes]
 
     def is_served(self) -> bool:
         """Whether most of its cases say which threshold was served, so that its risk is theirs."""
@@ -126,68 +152,91 @@ class Period:
 class Periods:
     """The open period, and logs of the latest closed ones.
 
-    `levels` has a row for each period. `risks` has one whenever enough cases have been judged for a risk: at each
-    period, but for decisions, of which few may be acted on. Its mean is the risk as a multiple of its target.
+    `levels` has a row for each period. `risks` has one whenever enough cases have been judged for a risk. That is at
+    each period, unless many are at +∞ or are decisions not acted on. Its mean is the risk as a multiple of its target.
     """
 
-    stored: ClassVar[tuple[str, ...]] = ("open", "levels", "risks", "alpha", "unrated", "unrated_since")
+    stored: ClassVar[tuple[str, ...]] = (
+        *("open", "levels", "risks", "alpha", "unrated", "unrated_since"),
+        *("largest", "counts_infinity", "last_at"),
+    )
 
     def __init__(self, config: CalibratorConfig) -> None:
         self._main = config.targets.main
         main = config.targets.methods[self._main]
         self.main_alpha = float(main.alpha)
+        self._gives_brief_infinity = main.gives_brief_infinity
         self._served_alpha = float(config.targets.served_alpha)
-        self._cases = min(_MISSES / float(main.share), _LONGEST) - 1e-6  # so that rounding never asks one more
-        self._seconds: float = config.period
         self._of_decisions = not config.rules.judges_every_case
+        self._least_largest: float = -math.inf if config.budget is None else config.max_loss
+        self.pace = Pace(config)
         self.open = Period()
         self.levels = Log(_COLUMNS, name="periods")
         self.risks = Log(_SERIES, name="risks")
         self.alpha = self.main_alpha
         """The target of the last period's risk."""
-        self.unrated = Sum()  # the losses since the last row of `risks`, as multiples of their targets
-        self.unrated_since = (0.0, 0.0)  # the start and the threshold of the first period among them
+        self.unrated = Sum()
+        """The losses since the last row of `risks`, as multiples of their targets."""
+        self.unrated_since = (0.0, 0.0)
+        """The start and the threshold of the first period among them."""
+        self.last_at = math.inf
+        """When its last case came, if that is known."""
+        self.largest = self._least_largest  # of the finite values, which stands in for +∞
+        self.counts_infinity = False  # whether a threshold of +∞ is the method's own choice, and not for want of data
 
     def add(self, observation: Observation, outcome: Outcome) -> Period | None:
         """Returns the period, if the observation closes it."""
+        self.last_at = observation.clock
         period = self.open
-        period.add(observation, outcome, self._main, self._of_decisions)
-        clock = observation.clock  # which is 0 where the events have no time, and then the count alone decides
-        has_lasted = clock - period.start >= self._seconds or clock == 0.0
-        if not has_lasted or period.weights.effective_count() < self._cases:
+        weight = observation.weight
+        threshold = outcome.thresholds[self._main]
+        value = observation.loss if self._of_decisions else observation.value
+        if value < math.inf:
+            self.largest = max(self.largest, value)
+        else:
+            period.has_infinity = True
+            value = self.largest
+        period.add(value, weight, threshold, observation.clock)
+        period.sizes.add(outcome.sizes[self._main], weight)
+        if threshold < math.inf or self.counts_infinity:
+            self.counts_infinity = self._gives_brief_infinity
+            period.losses.add(outcome.losses[self._main], weight)
+        if not math.isnan(observation.served):
+            period.served_cases += 1.0
+            period.served_losses.add(outcome.losses[-1], weight)
+
+        if not self.pace.is_over(period.start, period.weights.effective_count(), observation.clock):
             return None
         self.open = Period()
         self.alpha = self._served_alpha if period.is_served() else self.main_alpha
-        self._note_level(period)
-        self._note_risk(period)
+        risk = period.risk()
+        sums = [risk.weight, risk.effective_count(), risk.total, period.sizes.weight, period.sizes.total]
+        append_period(self.levels, period.spread() + sums)
+        if not self.unrated.weight:
+            self.unrated_since = (period.start, period.threshold)
+        self.unrated.include(Sum(risk.weight, risk.squared_weight, risk.total / self.alpha))
         return period
+
+    def rate(self) -> bool:
+        """A period has closed. Give `risks` a row if enough cases have been judged, and say whether they have."""
+        cases = self.unrated.effective_count()
+        if cases < (self.pace.cases if self._of_decisions else self.pace.cases / 2):
+            return False
+        start, threshold = self.unrated_since
+        append_period(self.risks, [start, cases, threshold, self.unrated.mean()])
+        self.unrated = Sum()
+        return True
 
     def reset(self) -> None:
         self.open = Period()
         self.unrated = Sum()
+        self.largest = self._least_largest
+        self.counts_infinity = False
         self.levels.forget_before(self.levels.end)
         self.risks.forget_before(self.risks.end)
 
-    def _note_level(self, period: Period) -> None:
-        risk = period.risk()
-        row = [period.start, period.cases, period.threshold, period.values.mean(), period.low, period.high]
-        row += [period.changes, risk.weight, risk.effective_count(), risk.total]
-        row += [period.sizes.weight, period.sizes.total]
-        _append(self.levels, row)
 
-    def _note_risk(self, period: Period) -> None:
-        risk = period.risk()
-        if not self.unrated.weight:
-            self.unrated_since = (period.start, period.threshold)
-        self.unrated.include(Sum(risk.weight, risk.squared_weight, risk.total / self.alpha))
-        cases = self.unrated.effective_count()
-        if cases >= self._cases or not self._of_decisions:
-            start, threshold = self.unrated_since
-            _append(self.risks, [start, cases, threshold, self.unrated.mean()])
-            self.unrated = Sum()
-
-
-def _append(log: Log, row: list[float]) -> None:
+def append_period(log: Log, row: list[float]) -> None:
     for number in row:
         log.write(number)
     log.forget_before(max(log.start, log.end - KEPT))

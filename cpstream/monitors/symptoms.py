@@ -6,25 +6,32 @@ They are heuristics for paging, with no proof. docs/health.md gives their measur
 import math
 from typing import ClassVar, Final, final
 
-from librt.vecs import vec
+from scipy import special
 
 from cpstream.containers import Log
-from cpstream.monitors.periods import CASES, CHANGES, HIGH, KEPT, LOW, MEAN, START, THRESHOLD
+from cpstream.monitors.periods import CASES, KEPT, MEAN, START, THRESHOLD, Periods
 
 LATEST: Final = 6  # periods, of which
 _MOST: Final = 5  # must be bad
 
-_USUAL: Final = 200  # earlier periods
-_FEWEST_USUAL: Final = 10
-_LONGEST_GAP: Final = 7 * 86_400 / 120  # between two of them, so that they come to span more than a week
-_FEWEST_CHANGES: Final = 5  # in a usual period. Rarer losses may stay away for six periods by chance
+_FEWEST: Final = 10  # periods, for a rule that goes by their mean
+_SHORT_RUN: Final = 20
 
 
 @final
 class Incident:
     """What has been observed since the trouble began, beside what is usual or aimed at."""
 
-    stored: ClassVar[tuple[str, ...]] = ("onset", "cases", "threshold", "observed", "usual", "calm", "is_recorded")
+    stored: ClassVar[tuple[str, ...]] = (
+        "onset",
+        "cases",
+        "threshold",
+        "observed",
+        "usual",
+        "calm",
+        "is_recorded",
+        "periods",
+    )
     is_stored_as_list: ClassVar[bool] = True
 
     def __init__(
@@ -44,6 +51,8 @@ class Incident:
         self.calm = 0
         """How many periods in a row its rule has not held."""
         self.is_recorded = False
+        self.periods = 0
+        """How many have closed since it opened."""
 
     def extend(self, series: Log) -> None:
         """Take the series' last row into what has been observed since the onset."""
@@ -53,104 +62,58 @@ class Incident:
         self.observed = total / self.cases if self.cases else math.nan
 
 
-def above_target(series: Log, target: float, tolerance: float) -> Incident | None:
-    """Five of the last six means are above twice the target, or the mean of the last 60 is surely above the limit."""
-    if _count_above(series, 2 * target) >= _MOST:
-        return _since_onset(series, target, LATEST)
-    if len(series) < KEPT:
-        return None
-    mean = _mean_of_last(series, KEPT)
-    squares = 0.0
-    for index in range(series.start, series.end):
-        deviation = series.get(index, MEAN) - mean
-        squares += deviation * deviation
-    standard_error = math.sqrt(squares / (KEPT - 1) / KEPT)
-    if mean - 2 * standard_error > target * (1 + tolerance):
-        return _since_onset(series, target, KEPT)
+def missing(risks: Log, tolerance: float) -> Incident | None:
+    """Five of the last six risks are above twice their target, or the mean of many is surely above the limit."""
+    if mostly_outside(risks, -math.inf, 2.0):
+        return since_onset(risks, 1.0, LATEST)
+    if _is_surely_above(risks, _SHORT_RUN, 3.0, 1 + tolerance):
+        return since_onset(risks, 1.0, min(len(risks), _SHORT_RUN))
+    if len(risks) >= KEPT and _is_surely_above(risks, KEPT, 2.0, 1 + tolerance):
+        return since_onset(risks, 1.0, KEPT)
     return None
 
 
-@final
-class Usual:
-    """What a window's periods are usually like, from up to 200 earlier ones.
-
-    On a fast stream it keeps only some: one in a tenth of the stream's age, and at least one in 84 minutes. So a daily
-    cycle is usual once the stream is a few days old.
-    """
-
-    stored: ClassVar[tuple[str, ...]] = ("log",)
-
-    def __init__(self) -> None:
-        self.log = Log(["start", "origin", "mean", "low", "range", "changes"], name="usual")
-
-    def consider(self, levels: Log) -> None:
-        """A period has closed, so one has left the latest six."""
-        if len(levels) <= LATEST:
-            return
-        row = levels.row(levels.end - 1 - LATEST)
-        origin = row[START]
-        if len(self.log):
-            origin = self.log.get(self.log.end - 1, 1)
-            gap = min((row[START] - origin) / 10, _LONGEST_GAP)
-            if len(self.log) >= _FEWEST_USUAL and 0 <= row[START] - self.log.get(self.log.end - 1, 0) < gap:
-                return
-        if math.isfinite(row[MEAN]):
-            for number in (row[START], origin, row[MEAN], row[LOW], row[HIGH] - row[LOW], row[CHANGES]):
-                self.log.write(number)
-            self.log.forget_before(max(self.log.start, self.log.end - _USUAL))
-
-    def reset(self) -> None:
-        self.log.forget_before(self.log.end)
-
-    def worse(self, levels: Log) -> Incident | None:
-        """Five of the last six means are above nine in ten of the usual ones, and well above their median."""
-        if len(self.log) < _FEWEST_USUAL:
-            return None
-        means = self._sorted("mean")
-        median = _quantile(means, 0.5)
-        if _count_above(levels, _quantile(means, 0.9)) < _MOST:
-            return None
-        least = _quantile(self._sorted("low"), 0.5)
-        if _count_above(levels, max(_quantile(means, 0.9), median + (median - least) / 2)) < _MOST:
-            return None
-        return _since_onset(levels, median, LATEST)
-
-    def collapsed(self, levels: Log) -> Incident | None:
-        """The range over the last six periods is under a tenth of one period's usual range."""
-        if len(self.log) < _FEWEST_USUAL or len(levels) < LATEST:
-            return None
-        first = levels.end - LATEST
-        low = math.inf
-        high = -math.inf
-        cases = 0.0
-        for index in range(first, levels.end):
-            low = min(low, levels.get(index, LOW))
-            high = max(high, levels.get(index, HIGH))
-            cases += levels.get(index, CASES)
-        spread = max(high - low, 0.0)
-        usual = _quantile(self._sorted("range"), 0.25)
-        if not spread < usual / 10 or _quantile(self._sorted("changes"), 0.5) < _FEWEST_CHANGES:
-            return None
-        return Incident(levels.get(first, START), cases, levels.get(first, THRESHOLD), spread, usual)
-
-    def _sorted(self, name: str) -> vec[float]:
-        column = self.log.column(name, self.log.start, self.log.end).copy()
-        column.sort()
-        return vec[float](column)
+def wrong_decisions(periods: Periods) -> Incident | None:
+    """The decisions that were last acted on are wrong far more often than twice the target would explain."""
+    acted = periods.unrated
+    cases = min(acted.effective_count(), periods.pace.cases)
+    wrong = min(acted.mean() * periods.alpha, 1.0) * cases
+    if not wrong > 0 or float(special.betainc(wrong, cases - wrong + 1, min(2 * periods.alpha, 1.0))) >= 0.001:
+        return None
+    start, threshold = periods.unrated_since
+    return Incident(start, acted.effective_count(), threshold, acted.mean(), 1.0)
 
 
-def _quantile(ascending: vec[float], level: float) -> float:
-    """The value whose index is this share of the count, rounded down."""
-    return ascending[int(level * float(len(ascending)))]
+def over_budget(levels: Log, budget: float) -> Incident | None:
+    """Five of the last six means are above twice the budget, or the mean of many is surely above it."""
+    if mostly_outside(levels, -math.inf, 2 * budget):
+        return since_onset(levels, budget, LATEST)
+    for count in (_FEWEST, _SHORT_RUN, KEPT):
+        if _is_surely_above(levels, count, 2.0, budget):
+            return since_onset(levels, budget, min(len(levels), count))
+    return None
 
 
-def _count_above(series: Log, limit: float) -> int:
-    """Among the last six means, once there are as many."""
+def mostly_outside(series: Log, low: float, high: float) -> bool:
+    """Whether five of the last six means are below or above these limits."""
     count = 0
     if len(series) >= LATEST:
         for index in range(series.end - LATEST, series.end):
-            count += int(series.get(index, MEAN) > limit)
-    return count
+            count += int(series.get(index, MEAN) > high or series.get(index, MEAN) < low)
+    return count >= _MOST
+
+
+def _is_surely_above(series: Log, most: int, standard_errors: float, limit: float) -> bool:
+    """The mean of the last ten to `most` means."""
+    count = min(len(series), most)
+    if count < _FEWEST:
+        return False
+    mean = _mean_of_last(series, count)
+    squares = 0.0
+    for index in range(series.end - count, series.end):
+        deviation = series.get(index, MEAN) - mean
+        squares += deviation * deviation
+    return mean - standard_errors * math.sqrt(squares / (count - 1) / count) > limit
 
 
 def _mean_of_last(series: Log, count: int) -> float:
@@ -160,14 +123,15 @@ def _mean_of_last(series: Log, count: int) -> float:
     return total / count
 
 
-def _since_onset(series: Log, usual: float, latest: int) -> Incident:
-    """The onset is where the run of periods began that is most above the midpoint between usual and the `latest`."""
+def since_onset(series: Log, usual: float, latest: int) -> Incident:
+    """The onset is where the run of periods began that is furthest past halfway from usual to the `latest`."""
     midpoint = (usual + _mean_of_last(series, latest)) / 2
+    direction = -1.0 if midpoint < usual else 1.0
     onset = series.end - LATEST
     excess = 0.0
     most = 0.0
     for index in range(series.end - 1, series.start - 1, -1):
-        excess += series.get(index, MEAN) - midpoint
+        excess += direction * (series.get(index, MEAN) - midpoint)
         if excess > most:
             most = excess
             onset = index

@@ -7,13 +7,20 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from cpstream.errors import NotFound
+from cpstream.schema import INCIDENT_ENDS
 from cpstream.store import published
 from cpstream.store.keys import Keys
 from cpstream.store.requests import request
 from cpstream.store.server import Server
-from cpstream.wording import counted, figures, moment, number
+from cpstream.wording import counted, figures, meaning_of, moment, number
 
 _DESCRIBED = 3
+_OF_INCIDENTS = {
+    "incident": "incident",
+    "recovery": "recovery from",
+    "new_normal": "new normal after",
+    "ended": "end of",
+}
 
 
 def describe(entry: Mapping[str, str]) -> str:
@@ -23,7 +30,7 @@ def describe(entry: Mapping[str, str]) -> str:
     'reset at stream ID 5-0: split:0.1 went from 2 to +∞'
     """
     about = "".join(f", {name} {entry[name]!r}" for name in ("model", "group") if entry.get(name))
-    if entry.get("type") in ("incident", "recovery"):
+    if entry.get("type") in _OF_INCIDENTS:
         return _describe_incident(entry, about)
     if "method" in entry:
         about += f", {entry['method']} at alpha {entry['alpha']}"
@@ -32,13 +39,14 @@ def describe(entry: Mapping[str, str]) -> str:
 
 
 def _describe_incident(entry: Mapping[str, str], about: str) -> str:
-    """Or its recovery, whose figures cover all of it."""
-    what = "incident" if entry["type"] == "incident" else "recovery from"
-    story = f"onset {moment(entry['onset'])}"
-    found = figures(entry["health"], entry.get("observed"), entry.get("usual"))
+    """Or its end, whose figures cover all of it."""
+    cause = entry.get("cause", "")
+    what = f"{_OF_INCIDENTS[entry['type']]} `{entry['health']}`" + (f" ({cause})" if cause else "")
+    story = [entry.get("detail"), f"onset {moment(entry['onset'])}"]
+    found = figures(meaning_of(entry["health"], cause), entry.get("observed"), entry.get("usual"))
     if found:
-        story += f"; since then {found}, in {counted(int(entry['cases']), 'case')}"
-    return f"{what} `{entry['health']}`{about}: {story}; its threshold {_moves(entry)}"
+        story.append(f"since then {found}, in {counted(int(entry['cases']), 'case')}")
+    return f"{what}{about}: {'; '.join(filter(None, story))}; its threshold {_moves(entry)}"
 
 
 def _moves(entry: Mapping[str, str]) -> str:
@@ -144,7 +152,7 @@ class Item:
     entry: Recorded
     alarms: list[Recorded] = field(default_factory=list)
     end: float = math.inf
-    """For an incident, the time of its recovery."""
+    """For an incident, the time of its end."""
 
     def last_time(self) -> float:
         return _time(self.alarms[-1] if self.alarms else self.entry)
@@ -165,7 +173,7 @@ def fold(entries: Sequence[Recorded]) -> list[Item]:
     for item in items:
         entry = item.entry
         if entry.get("type") not in ALARMS:
-            if entry.get("type") not in ("incident", "recovery"):  # such as a reset, after which an alarm is news
+            if entry.get("type") not in _OF_INCIDENTS:  # such as a reset, after which an alarm is news
                 repeated.clear()
             kept.append(item)
             continue
@@ -183,7 +191,7 @@ def fold(entries: Sequence[Recorded]) -> list[Item]:
 
 
 def _incidents(items: Sequence[Item]) -> defaultdict[tuple[str, str], list[Item]]:
-    """By window, each with its end. A recovery is matched by its onset, since a reset may have renamed the model."""
+    """By window, each with its end. That is matched by its onset, since a reset may have renamed the model."""
     by_window = defaultdict(list)
     unended = defaultdict(list)
     for item in items:
@@ -192,7 +200,7 @@ def _incidents(items: Sequence[Item]) -> defaultdict[tuple[str, str], list[Item]
         if entry.get("type") == "incident":
             by_window[_window(entry)].append(item)
             unended[identity].append(item)
-        elif entry.get("type") == "recovery" and unended[identity]:
+        elif entry.get("type") in INCIDENT_ENDS and unended[identity]:
             unended[identity].pop(0).end = _time(entry)
         elif entry.get("type") == "rebuild":  # after which they may never have been
             for incident in chain.from_iterable(unended.values()):

@@ -73,11 +73,17 @@ class HttpServer:
         has_body = any(name in (b"content-length", b"transfer-encoding") for name, _ in scope["headers"])
         connection.awaits = "body" if has_body else "reply"
         connection.has_replied = False
+
+        async def sending(message: Message) -> None:
+            """Uvicorn learns only a moment later that a connection was dropped."""
+            if self._connections.get(scope["client"]) is connection:
+                await send(message)
+
         try:
             if has_body:
-                await self._serve_with_body(connection, scope, receive, send)
+                await self._serve_with_body(connection, scope, receive, sending)
             else:
-                await self._app(scope, receive, send)
+                await self._app(scope, receive, sending)
         finally:
             connection.rest()
 

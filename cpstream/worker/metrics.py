@@ -254,7 +254,8 @@ def _text_labels(field: str, series: Series) -> Labels:
     """A field that holds text becomes labels of a series whose value is 1."""
     text = str(series.fields[field])
     if field == "health":
-        return {"state": text}
+        cause = series.fields.get("health_cause")
+        return {"state": text} | ({"cause": str(cause)} if cause else {})
     if field == "verdict":
         return {"verdict": text}
     if field == "main":

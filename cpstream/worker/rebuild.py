@@ -18,7 +18,7 @@ from cpstream.core.snapshot import calibrator_fields
 from cpstream.core.window import Window
 from cpstream.events.decode import Decoder, EntryDecoder
 from cpstream.events.decoded import Case, Event, Label, Observation, Prediction
-from cpstream.schema import LAST_ID, StreamId, parse_id, spell
+from cpstream.schema import LAST_ID, Reason, StreamId, parse_id, spell
 from cpstream.store import published, rebuilds
 from cpstream.store.keys import Keys
 from cpstream.store.loading import Loaded, Rebuilding, empty_core, read_hashes, restore
@@ -155,7 +155,8 @@ def windows_by_name(core: Core) -> dict[tuple[str, str | None], Window]:
 
 
 def count_rejected(core: Core) -> int:
-    return sum(core.tallies.rejected.values())
+    """Second labels are left out, since the first stands."""
+    return sum(count for reason, count in core.tallies.rejected.items() if reason != Reason.RELABELLED)
 
 
 def _keep_remembered_ids(built: Built) -> None:
@@ -237,7 +238,7 @@ class Rebuild:
         detail = f"{self.why.damage or 'it was asked for'}; {self.why.remedy}"
         old_health = self._old_hash.get("health")
         health = core.models.live.pooled.fields()["health"]
-        if old_health not in (None, health):  # an incident that the rebuild ends gets no recovery of its own
+        if old_health not in (None, health):  # the rebuild's own record is the end of that incident
             detail += f"; health went from {old_health} to {health}"
         core.record("rebuild", now, published.thresholds(self._old_hash), detail)
         if self.why.is_lossy or (self.why.damage and self._has_fewer_events()):

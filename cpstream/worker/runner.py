@@ -300,7 +300,7 @@ class Runner:
             self._unsaved.warning = reading.warning
             self._core.tallies.stream_replaced_at = reading.now
         if reading.missed:
-            self._core.tallies.miss(reading.missed, reading.now)
+            self._core.miss(reading.missed, reading.now)
 
         took = time.monotonic() - began
         aim = max(seconds, self._worthwhile_seconds())

@@ -26,7 +26,7 @@ route:
 # Each rule mutes the symptoms of a cause that has an alert of its own. None mutes a page.
 inhibit_rules:
   - source_matchers: ['alertname =~ "CpstreamRiskAboveTarget|CpstreamLossOverBudget"']
-    target_matchers: ['alertname =~ "CpstreamValuesWorse|CpstreamBoundOverBudget|CpstreamDrift"']
+    target_matchers: ['alertname =~ "CpstreamValuesWorse|CpstreamPredictionsShifted|CpstreamBoundOverBudget|CpstreamDrift"']
     equal: [job, calibrator]
   - source_matchers: ['alertname =~ "CpstreamEntriesRejected|CpstreamEventsSkipped|CpstreamLabelsStopped"']
     target_matchers: ['alertname = "CpstreamEventsStopped"']

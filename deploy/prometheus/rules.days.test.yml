@@ -39,4 +39,4 @@ tests:
             exp_annotations:
               summary: Labels have stopped arriving.
               runbook_url: docs/monitoring.md#cpstreamlabelsstopped
-              description: The predictions of m are running out of time, and no labels are arriving.
+              description: The predictions of m go on, and no labels are arriving.

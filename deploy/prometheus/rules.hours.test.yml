@@ -43,8 +43,8 @@ tests:
   - name: Stuck warming, but not a window that warms
     interval: 1m
     input_series:
-      - {series: 'cpstream_calibrated{calibrator="stuck"}', values: 0+0x70}
-      - {series: 'cpstream_calibrated{calibrator="slow"}', values: 0+0x40 1+0x30}
+      - {series: 'cpstream_health{calibrator="stuck",state="warming"}', values: 1+0x70}
+      - {series: 'cpstream_health{calibrator="slow",state="warming"}', values: 1+0x40 stale}
     alert_rule_test:
       - eval_time: 28m
         alertname: CpstreamStuckWarming
@@ -56,7 +56,7 @@ tests:
             exp_annotations:
               summary: A window has too little data to give its thresholds.
               runbook_url: docs/monitoring.md#cpstreamstuckwarming
-              description: stuck has been warming for an hour, so some of its thresholds are infinite.
+              description: stuck has been warming for an hour, so its main threshold is infinite.
 
   - name: A log loss has an infinite bound
     interval: 1m
@@ -66,7 +66,6 @@ tests:
       - *steady_backlog
       - {series: 'cpstream_lplus_bound{calibrator="m"}', values: +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf +Inf}
       - {series: 'cpstream_budget{calibrator="m"}', values: 0.4+0x100}
-      - {series: 'cpstream_calibrated{calibrator="m"}', values: 1+0x100}
       - {series: 'cpstream_window_over_max{calibrator="m"}', values: 12+0x100}
       - {series: 'cpstream_lplus_bound{calibrator="bounded"}', values: 0.3+0x20}
     alert_rule_test:
@@ -323,7 +322,7 @@ tests:
             exp_annotations:
               summary: Labels have stopped arriving.
               runbook_url: docs/monitoring.md#cpstreamlabelsstopped
-              description: The predictions of m are running out of time, and no labels are arriving.
+              description: The predictions of m go on, and no labels are arriving.
 
   - name: Labels are slow, but no prediction has run out of time
     interval: 1m
@@ -353,4 +352,60 @@ tests:
             exp_annotations:
               summary: Labels have stopped arriving.
               runbook_url: docs/monitoring.md#cpstreamlabelsstopped
-              description: The predictions of m are running out of time, and no labels are arriving.
+              description: The predictions of m go on, and no labels are arriving.
+
+
+  - name: Blind for an hour is one page, through a change of cause and with harmed groups, but not for a feed that rests
+    interval: 1m
+    input_series:
+      - {series: 'cpstream_health{calibrator="m",state="blind",cause="dropped"}', values: 1+0x30 stale}
+      - {series: 'cpstream_health{calibrator="m",state="blind",cause="rejected"}', values: _x31 1+0x60 stale}
+      - {series: 'cpstream_groups_harmed{calibrator="m"}', values: 0+0x65 2+0x25 0+0x20}
+      - {series: 'cpstream_health{calibrator="rests",state="blind",cause="silent"}', values: 1+0x110}
+      - {series: 'cpstream_health{calibrator="nightly",state="blind",cause="unlabelled"}', values: 1+0x110}
+    alert_rule_test:
+      - {eval_time: 56m, alertname: CpstreamBlind, exp_alerts: []}
+      - eval_time: 68m
+        alertname: CpstreamBlind
+        exp_alerts:
+          - exp_labels: {calibrator: m, severity: critical}
+            exp_annotations:
+              summary: Too little is being measured to tell whether a model keeps its promise.
+              runbook_url: docs/monitoring.md#cpstreamblind
+              description: m has been blind for an hour. The cause is "rejected".
+      - {eval_time: 88m, alertname: CpstreamGroupRiskAboveTarget, exp_alerts: []}
+      - {eval_time: 104m, alertname: CpstreamBlind, exp_alerts: []}
+
+  - name: A silence pages where max_silence is set
+    interval: 1m
+    input_series:
+      - {series: 'cpstream_health{calibrator="m",state="blind",cause="silent"}', values: 1+0x70}
+      - {series: 'cpstream_max_silence_seconds{calibrator="m"}', values: 600+0x70}
+    alert_rule_test:
+      - eval_time: 68m
+        alertname: CpstreamBlind
+        exp_alerts:
+          - exp_labels: {calibrator: m, severity: critical}
+            exp_annotations:
+              summary: Too little is being measured to tell whether a model keeps its promise.
+              runbook_url: docs/monitoring.md#cpstreamblind
+              description: m has been blind for an hour. The cause is "silent".
+
+  - name: Labels stop long before any prediction runs out of time
+    interval: 1m
+    input_series:
+      - *steady_owner
+      - *steady_heartbeat
+      - *steady_backlog
+      - {series: 'cpstream_label_timestamp_seconds{calibrator="m"}', values: 60+0x100}
+      - {series: 'cpstream_expired_timestamp_seconds{calibrator="m"}', values: 0+0x100}
+      - {series: 'cpstream_health{calibrator="m",state="blind",cause="unlabelled"}', values: _x62 1+0x40}
+    alert_rule_test:
+      - eval_time: 88m
+        alertname: CpstreamLabelsStopped
+        exp_alerts:
+          - exp_labels: {calibrator: m, severity: warning}
+            exp_annotations:
+              summary: Labels have stopped arriving.
+              runbook_url: docs/monitoring.md#cpstreamlabelsstopped
+              description: The predictions of m go on, and no labels are arriving.

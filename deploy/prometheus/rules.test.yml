@@ -217,15 +217,13 @@ tests:
     input_series:
       - {series: 'cpstream_lplus_bound{calibrator="over"}', values: 0.3+0x20}
       - {series: 'cpstream_budget{calibrator="over"}', values: 0.2+0x20}
-      - {series: 'cpstream_calibrated{calibrator="over"}', values: 1+0x20}
       - {series: 'cpstream_window_over_max{calibrator="over"}', values: 0+0x20}
       - {series: 'cpstream_lplus_bound{calibrator="within"}', values: 0.1+0x20}
       - {series: 'cpstream_budget{calibrator="within"}', values: 0.2+0x20}
-      - {series: 'cpstream_calibrated{calibrator="within"}', values: 1+0x20}
       - {series: 'cpstream_window_over_max{calibrator="within"}', values: 0+0x20}
       - {series: 'cpstream_lplus_bound{calibrator="warming"}', values: 1+0x20}
       - {series: 'cpstream_budget{calibrator="warming"}', values: 0.2+0x20}
-      - {series: 'cpstream_calibrated{calibrator="warming"}', values: 0+0x20}
+      - {series: 'cpstream_health{calibrator="warming",state="warming"}', values: 1+0x20}
       - {series: 'cpstream_window_over_max{calibrator="warming"}', values: 0+0x20}
     alert_rule_test:
       - eval_time: 10m
@@ -396,3 +394,31 @@ tests:
               summary: Some streams have no calibrator, because their pattern is full.
               runbook_url: docs/monitoring.md#cpstreamcalibratorsturnedaway
               description: 'The pattern tenant-* has reached max_calibrators. Streams turned away: 3.'
+
+
+  - name: Predictions shift, and groups find no place
+    interval: 1m
+    input_series:
+      - {series: 'cpstream_health{calibrator="m",state="shifted"}', values: _x5 1+0x5 stale}
+      - {series: 'cpstream_health_observed{calibrator="m"}', values: _x5 -999+0x5 stale}
+      - {series: 'cpstream_health_usual{calibrator="m"}', values: _x5 31.5+0x5 stale}
+      - {series: 'cpstream_groups_overflow_total{calibrator="m"}', values: 0+0x5 10+10x5 60+0x20}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: CpstreamPredictionsShifted, exp_alerts: []}
+      - eval_time: 8m
+        alertname: CpstreamPredictionsShifted
+        exp_alerts:
+          - exp_labels: {calibrator: m, severity: warning}
+            exp_annotations:
+              summary: A model's predictions have changed, and their labels are still to come.
+              runbook_url: docs/monitoring.md#cpstreampredictionsshifted
+              description: The predictions of m have a mean of -999, against a usual 31.5.
+      - eval_time: 8m
+        alertname: CpstreamGroupsTurnedAway
+        exp_alerts:
+          - exp_labels: {calibrator: m, severity: warning}
+            exp_annotations:
+              summary: Some groups have no window, so their threshold is always infinite.
+              runbook_url: docs/monitoring.md#cpstreamgroupsturnedaway
+              description: m has reached max_groups, and further groups are sending events.
+      - {eval_time: 30m, alertname: CpstreamGroupsTurnedAway, exp_alerts: []}

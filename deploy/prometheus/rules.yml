@@ -45,9 +45,9 @@ groups:
     rules:
       # The figures of an incident, with its `state`. The descriptions quote them.
       - record: cpstream:incident:observed
-        expr: max by (job, calibrator, state) (cpstream_health * ignoring (state) group_left cpstream_health_observed)
+        expr: max by (job, calibrator, state) (cpstream_health * ignoring (state, cause) group_left cpstream_health_observed)
       - record: cpstream:incident:usual
-        expr: max by (job, calibrator, state) (cpstream_health * ignoring (state) group_left cpstream_health_usual)
+        expr: max by (job, calibrator, state) (cpstream_health * ignoring (state, cause) group_left cpstream_health_usual)
 
       # One series for each calibrator that is doing harm now.
       - record: cpstream:harm
@@ -89,11 +89,34 @@ groups:
           runbook_url: '{{ with query "cpstream:runbook" }}{{ first . | label "url" }}{{ end }}#cpstreamlossoverbudget'
           description: *harm
 
+      # Many feeds rest. So a lack of events or labels pages only where `max_silence` says how long is too long.
+      - record: cpstream:blind
+        expr: |
+          group by (job, calibrator, cause) (
+            cpstream_health{state="blind",cause!~"silent|unlabelled"}
+            or cpstream_health{state="blind"} and on (job, calibrator) cpstream_max_silence_seconds
+          )
+      - alert: CpstreamBlind
+        expr: |
+          group by (job, calibrator) (max_over_time(cpstream:blind[5m]))
+          unless on (job, calibrator) cpstream:page
+        for: 1h
+        labels:
+          severity: critical
+        annotations:
+          summary: Too little is being measured to tell whether a model keeps its promise.
+          runbook_url: '{{ with query "cpstream:runbook" }}{{ first . | label "url" }}{{ end }}#cpstreamblind'
+          description: >-
+            {{ $this := printf "{job=%q,calibrator=%q}" $labels.job $labels.calibrator -}}
+            {{ $labels.calibrator }} has been blind for an hour.
+            {{- with query (print "cpstream:blind" $this) }} The cause is "{{ first . | label "cause" }}".{{ end }}
+
       # Groups recover more slowly than the pooled window, so this waits for an hour after that has paged.
       - alert: CpstreamGroupRiskAboveTarget
         expr: |
           max by (job, calibrator) (max_over_time(cpstream_groups_harmed[5m])) > 0
           unless on (job, calibrator) max_over_time(cpstream:page[1h])
+          unless on (job, calibrator) ALERTS{alertname="CpstreamBlind",alertstate="firing"}
         for: 10m
         labels:
           severity: critical
@@ -135,12 +158,37 @@ groups:
             The values of {{ $labels.calibrator }} have a mean of {{ printf "%.3g" $value }}, against a usual
             {{ query (print "last_over_time(cpstream:incident:usual" $this "[5m])") | first | value | printf "%.3g" }}.
 
+      - alert: CpstreamPredictionsShifted
+        expr: max by (job, calibrator) (last_over_time(cpstream:incident:observed{state="shifted"}[5m]))
+        labels:
+          severity: warning
+        annotations:
+          summary: A model's predictions have changed, and their labels are still to come.
+          runbook_url: '{{ with query "cpstream:runbook" }}{{ first . | label "url" }}{{ end }}#cpstreampredictionsshifted'
+          description: >-
+            {{ $this := printf "{job=%q,calibrator=%q,state='shifted'}" $labels.job $labels.calibrator -}}
+            The predictions of {{ $labels.calibrator }} have a mean of {{ printf "%.3g" $value }}, against a usual
+            {{ query (print "last_over_time(cpstream:incident:usual" $this "[5m])") | first | value | printf "%.3g" }}.
+
+      - alert: CpstreamGroupsTurnedAway
+        expr: |
+          sum by (job, calibrator) (
+            increase(cpstream_groups_overflow_total[15m]) > 0
+            or (cpstream_groups_overflow_total > 0 unless cpstream_groups_overflow_total offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: Some groups have no window, so their threshold is always infinite.
+          runbook_url: '{{ with query "cpstream:runbook" }}{{ first . | label "url" }}{{ end }}#cpstreamgroupsturnedaway'
+          description: "{{ $labels.calibrator }} has reached max_groups, and further groups are sending events."
+
       # A model that gets no more events keeps its last verdict, so one that has been idle for an hour is left out.
       - alert: CpstreamModelWorse
         expr: |
           max by (job, calibrator, model) (
             max_over_time(cpstream_model_verdict{verdict="worse"}[5m])
-            or max_over_time(cpstream_model_health{state!~"ok|warming"}[5m])
+            or max_over_time(cpstream_model_health{state!~"ok|warming",cause!="silent"}[5m])
           )
           unless on (job, calibrator, model) max_over_time(cpstream_model_info[5m]) == 1
           unless on (job, calibrator, model) max_over_time(cpstream_model_updated_timestamp_seconds[5m])
@@ -162,7 +210,9 @@ groups:
   - name: cpstream.risk
     rules:
       - alert: CpstreamBoundOverBudget
-        expr: max by (job, calibrator) ((cpstream_lplus_bound < Inf) > cpstream_budget and cpstream_calibrated == 1)
+        expr: |
+          max by (job, calibrator) ((cpstream_lplus_bound < Inf) > cpstream_budget)
+          unless on (job, calibrator) (cpstream_health{state="warming"} or cpstream_window_observations == 0)
         for: 15m
         labels:
           severity: warning
@@ -302,14 +352,14 @@ groups:
           description: "{{ $labels.calibrator }} was rebuilt in the last hour, and lost observations or counters."
 
       - alert: CpstreamStuckWarming
-        expr: max by (job, calibrator) (cpstream_calibrated) == 0
+        expr: max by (job, calibrator) (max_over_time(cpstream_health{state="warming"}[1m]))
         for: 1h
         labels:
           severity: warning
         annotations:
           summary: A window has too little data to give its thresholds.
           runbook_url: '{{ with query "cpstream:runbook" }}{{ first . | label "url" }}{{ end }}#cpstreamstuckwarming'
-          description: "{{ $labels.calibrator }} has been warming for an hour, so some of its thresholds are infinite."
+          description: "{{ $labels.calibrator }} has been warming for an hour, so its main threshold is infinite."
 
   - name: cpstream.feeds
     rules:
@@ -352,13 +402,17 @@ groups:
           runbook_url: '{{ with query "cpstream:runbook" }}{{ first . | label "url" }}{{ end }}#cpstreameventsskipped'
           description: "{{ $labels.calibrator }} has skipped all its events for more than 15 minutes."
 
-      # Predictions are running out of time, and no label has come. With label_default they are defaulted, not expired.
+      # No label has come, and the worker says that some were due, or predictions are running out of time. With
+      # label_default they are defaulted, not expired.
       - alert: CpstreamLabelsStopped
         expr: |
           (
             cpstream:read_until:seconds - max by (job, calibrator) (cpstream_label_timestamp_seconds)
               > scalar(cpstream:limit:label_silence_seconds)
-            and max by (job, calibrator) (cpstream_expired_timestamp_seconds) > cpstream:read_until:seconds_1h_ago
+            and on (job, calibrator) (
+              cpstream_health{cause="unlabelled"}
+              or max by (job, calibrator) (cpstream_expired_timestamp_seconds) > cpstream:read_until:seconds_1h_ago
+            )
           ) or (
             cpstream:read_until:seconds - max by (job, calibrator) (cpstream_label_timestamp_seconds)
               > scalar(cpstream:limit:default_label_silence_seconds)
@@ -373,7 +427,7 @@ groups:
         annotations:
           summary: Labels have stopped arriving.
           runbook_url: '{{ with query "cpstream:runbook" }}{{ first . | label "url" }}{{ end }}#cpstreamlabelsstopped'
-          description: "The predictions of {{ $labels.calibrator }} are running out of time, and no labels are arriving."
+          description: "The predictions of {{ $labels.calibrator }} go on, and no labels are arriving."
 
   - name: cpstream.settings
     rules:

@@ -70,7 +70,7 @@ def test_an_edit_runs_at_once_and_the_stale_binary_never(tmp_path):
     env = {"PYTHONPATH": str(tmp_path), "PYTHONSAFEPATH": "1"}
     assert "(compiled)" in python("-m", "cpstream", "--version", env=env)
 
-    edited = tmp_path / "cpstream/engines/scalars.py"
+    edited = tmp_path / "cpstream/core/engines.py"
     edited.write_text(edited.read_text().replace("ranks.index(n)", "max(ranks.index(n) - 1, 0)"))
     assert "(interpreted)" in python("-m", "cpstream", "--version", env=env)
     assert python("-c", THRESHOLD, env=env) == "17.0\n"

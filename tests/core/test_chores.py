@@ -99,12 +99,6 @@ def test_a_reset_of_many_groups():
     assert (whole.window("0"), filled_groups(whole.core)) == ([0.5], 1)
 
 
-def test_an_event_that_is_rejected_sets_off_no_chores():
-    engine, _ = twins({"max_age": "1h"}, groups())
-    assert engine.core.prepare(decoded(engine, {"score": "high"}))
-    assert filled_groups(engine.core) == COUNT
-
-
 @pytest.mark.parametrize("seed", slow_but(range(2000, 2005), range(2000, 2015)))
 def test_slices_at_random_moments_change_nothing(seed):
     rng, settings, entries = scenario(seed, 300)

@@ -137,4 +137,6 @@ def test_any_entry_is_accounted_for_and_none_raises(config, events):
     assert one_by_one.fields() == fields  # which no NaN would pass
     if "label_timeout" not in config:
         resets = [change for change in at_once.changes if change.type == "reset"]
-        assert fields["events"] + fields["rejected"] + fields["skipped"] + len(resets) == len(entries)
+        assert fields["events"] + fields["rejected"] + fields["skipped"] + fields.get("duplicates", 0) + len(
+            resets
+        ) == len(entries)

@@ -9,6 +9,7 @@ import pytest
 from cpstream import Calibrator
 from cpstream.core.snapshot import hash_fields
 from cpstream.errors import ConfigError
+from cpstream.schema import INCIDENT_ENDS
 from tests.support.engine import Engine, batches, raw
 from tests.support.marks import slow_but
 from tests.support.oracle import HEALTH_FIELDS, Oracle, differences
@@ -31,7 +32,7 @@ class Recording(Engine):
         return self
 
     def incidents(self):
-        return [change.fields() for change in self.changes if change.type in ("incident", "recovery")]
+        return [change.fields() for change in self.changes if change.type in ("incident", *INCIDENT_ENDS)]
 
 
 def follow_the_oracle(settings, entries):
@@ -76,7 +77,7 @@ def recovered(engine, **where):
 @pytest.mark.parametrize("kind", slow_but({"loss"}, KINDS))
 def test_every_incident_opens_and_ends_as_in_the_oracle(kind):
     engine = follow_the_oracle(*troubled(kind, []))
-    assert recovered(engine) == {"missing", "stalled", "collapsed", "worse", *["over_budget"] * (kind == "loss")}
+    assert recovered(engine) == {"missing", "stalled", "collapsed", "over_budget" if kind == "loss" else "worse"}
     assert engine["health"] == "ok"
 
 
@@ -144,7 +145,7 @@ def test_a_reset_that_renames_the_model_ends_its_incidents_under_the_old_name():
     events = [{"reset": 1, "model": "old"}, *[{"score": 1, "group": "a"}] * 5, {"reset": 1, "model": "new"}]
     engine.consume((f"1000-{serial}", event) for serial, event in enumerate(events))
     found = [(record["type"], record["model"], record.get("group")) for record in engine.incidents()]
-    assert found == [(type_, "old", group) for type_ in ("incident", "recovery") for group in (None, "a")]
+    assert found == [(type_, "old", group) for type_ in ("incident", "ended") for group in (None, "a")]
 
 
 def test_a_group_that_ages_away_leaves_the_same_record_whenever_the_worker_looks():
@@ -155,7 +156,7 @@ def test_a_group_that_ages_away_leaves_the_same_record_whenever_the_worker_looks
             engine.wait_until(second)
         return [(record["health"], record["time"]) for record in engine.incidents() if "group" in record]
 
-    assert records([500]) == records([115, 500]) == [("stalled", "112")]
+    assert records([500]) == records([115, 500]) == [("stalled", "112"), ("stalled", "120")]
 
 
 def test_values_that_are_left_out_are_no_changes():

@@ -70,3 +70,24 @@ def test_bursts_page_nobody_and_a_lasting_fault_pages_once(server, start_worker,
     [later] = critical_alerts(prometheus)
     assert later["activeAt"] == page["activeAt"]
     assert pages_so_far(prometheus) == ["CpstreamRiskAboveTarget"]
+
+
+def test_what_cannot_be_seen_raises_its_alert(server, start_worker, start_prometheus, rng):
+    late = {"kind": "score", "period": "0s", "label_timeout": "30d"}
+    quiet = {"kind": "score", "max_silence": "1s"}
+    worker = start_worker(server.url, {"m": {}, "quiet": quiet, "late": late, "crowded": {"max_groups": 1}}).ready()
+    prometheus = start_prometheus(worker)
+    send(Feed(server.client), [{"loss": "31,5"}] * 100)
+    send(Feed(server.client, "quiet"), scores(rng, 20))
+    send(Feed(server.client, "crowded"), [{"loss": 0, "group": group} for group in "ab"])
+    predictions = [{"id": id_, "y_pred": rng.random() if id_ < 1500 else -999} for id_ in range(2000)]
+    send(Feed(server.client, "late"), [event | {"cp_warm": 1} for event in scores(rng, 20)] + predictions)
+
+    def raised():
+        alerts = prometheus.alerts("critical") + prometheus.alerts("warning")
+        return {(alert["labels"].get("calibrator"), alert["labels"]["alertname"]): alert for alert in alerts}
+
+    expected = {("m", "CpstreamBlind"), ("quiet", "CpstreamBlind"), ("late", "CpstreamPredictionsShifted")}
+    wait_for_rules(prometheus)
+    until(lambda: expected | {("crowded", "CpstreamGroupsTurnedAway")} <= raised().keys(), explain=raised)
+    assert raised()["m", "CpstreamBlind"]["annotations"]["description"].endswith('The cause is "rejected".')

@@ -19,7 +19,7 @@ from cpstream.events.frames import entries_packed, table_of
 from cpstream.schema import EVENT_FIELDS
 from tests.ingest.ways import write_csv
 from tests.support import scenarios
-from tests.support.engine import Engine, batches, raw
+from tests.support.engine import Engine, batches, fit_for_tables, raw
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -121,6 +121,8 @@ def test_the_same_state_to_the_last_bit(seed, tmp_path):
     events = scenarios.events(rng, settings, 160)
     if seed % 4 == 0:  # so that there is a long batch
         events[40:120] = [(events[40][0], row) for _, row in events[40:120]]
+    settings, entries = fit_for_tables(settings, [(f"{ms}-{serial}", row) for serial, (ms, row) in enumerate(events)])
+    events = [(int(id_.partition("-")[0]), row) for id_, row in entries]
     # Away from Redis an event arrives at its time.
     rows = [{name: typed(name, text) for name, text in row.items()} | {"time": ms / 1000} for ms, row in events]
 

@@ -5,7 +5,7 @@ import pytest
 from cpstream import Calibrator, codec
 from cpstream.core.halves import order_of
 from cpstream.core.snapshot import hash_fields
-from tests.support.engine import batches
+from tests.support.engine import batches, fit_for_tables
 from tests.support.marks import slow_but
 from tests.support.scenarios import scenario
 
@@ -29,8 +29,8 @@ def everything(calibrator):
 @pytest.mark.parametrize("seed", slow_but(range(3000, 3006), range(3000, 3030)))
 def test_a_pickled_calibrator_carries_on_to_the_same_state(seed):
     rng, settings, entries = scenario(seed, 250)
+    settings, entries = fit_for_tables(settings, entries)
     rows = [fields | {"time": int(id_.partition("-")[0]) / 1000} for id_, fields in entries]
-    settings["fields"] = {"reset": "reset", "weight": "weight" if "max_weight" in settings else False}
     kept = Calibrator(**settings)
     pickled = Calibrator(**settings)
     for batch in batches(rows, rng, [1, 10, 60]):

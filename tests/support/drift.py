@@ -1,6 +1,5 @@
 """Simulations of the drift alarm, for the tests and for the figures in the docs."""
 
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +27,6 @@ class Watch:
         self.config = CalibratorConfig(window=window, false_alarm_every=false_alarm_every)
         self.drift = Drift(self.config, None, 0.0)
         self.drift.seed = seed
-        self.engine = SimpleNamespace(first=0)
 
     def alarms(self, values):
         found = []
@@ -43,7 +41,7 @@ class Watch:
         """A copy, made from what would be stored."""
         copy = Watch(window=self.config.window, false_alarm_every=self.config.false_alarm_every)
         codec.fill(copy, codec.unpack(codec.pack(self)))
-        copy.drift.restored(copy)
+        copy.drift.resume(copy.log, copy.config)
         return copy
 
 

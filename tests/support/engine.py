@@ -4,6 +4,7 @@ from cpstream.config import CalibratorConfig
 from cpstream.core.core import Core
 from cpstream.core.snapshot import hash_fields
 from cpstream.events.decode import Decoder, EntryDecoder
+from cpstream.schema import spell_id
 from cpstream.worker.batch import rejection_of
 
 
@@ -68,3 +69,14 @@ def batches(items, random, sizes):
         size = random.choice(sizes)
         yield items[at : at + size]
         at += size
+
+
+def fit_for_tables(settings, entries):
+    """The settings and the entries, changed so that a file or a frame of them is not refused as a whole."""
+    settings = settings | {"fields": {"reset": "reset", "weight": "weight" if "max_weight" in settings else False}}
+    while True:
+        rejections = Engine(**settings).consume([raw(*entry) for entry in entries]).rejections
+        mistaken = {spell_id(each.id) for each in rejections if each.problem.is_mistake}
+        if not mistaken:
+            return settings, entries
+        entries = [entry for entry in entries if entry[0] not in mistaken]

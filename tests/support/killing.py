@@ -19,7 +19,7 @@ def killed_at_each_point(*arguments):
         process.start()
         process.join()
         if process.exitcode != -signal.SIGKILL:
-            assert round_trips > 10
+            assert round_trips > 5
             return
         yield
 

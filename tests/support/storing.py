@@ -65,13 +65,13 @@ class Owner:
 
 
 def send(server, name, events, **settings):
-    """One event a second from `START`, all taken by a new calibrator."""
+    """One event a second from `START`, all taken by a new calibrator, which doesn't mind that they are old."""
     pipeline = server.client.pipeline(transaction=False)
     for second, event in enumerate(events):
         pipeline.xadd(f"cpstream:{{{name}}}:events", event, id=f"{(START + second) * 1000}-0")
     pipeline.sadd("cpstream:calibrators", name)
     pipeline.execute()
-    Owner(server.url, name, **{"kind": "score", "period": "0s"} | settings).catch_up()
+    Owner(server.url, name, **{"kind": "score", "period": "0s", "max_silence": "100000d"} | settings).catch_up()
 
 
 def raw_client(server):

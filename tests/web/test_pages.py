@@ -161,7 +161,7 @@ def test_an_infinite_threshold(settings, event, why, server, site, show, browser
     send(server, "m", [event] * 400, **settings)
     assert why in show(f"{site}/calibrators/m")
     assert browser.each("h1 .badge") == ["stalled"]
-    assert {"+∞", "no finite threshold in these periods"} <= set(words_in_graphs(browser)["Threshold"])
+    assert {"+∞", "no finite threshold"} <= set(words_in_graphs(browser)["Threshold"])
 
 
 def test_a_dead_worker(server, site, show, browser):
@@ -227,7 +227,7 @@ def test_five_thousand_rows_of_which_two_are_damaged(server, site, browser):
     browser.open(f"{site}/")
     names = browser.each("tbody th", "textContent")
     assert (len(names), names[0], browser.each(".entries b")) == (4998, "m4000", ["m7", "m8"])
-    assert [http_get(f"{site}/calibrators/{name}")[0] for name in ("m7", "m8")] == [500, 500]
+    assert [http_get(f"{site}/calibrators/{name}")[0] for name in ("m7", "m8")] == [503, 503]
 
 
 @pytest.mark.slow

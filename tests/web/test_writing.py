@@ -213,7 +213,7 @@ def test_writing_is_off_without_a_token_file(server, start_serve):
     serve = start_serve(server.url)
     for headers in ({}, BEARER, {"Authorization": "Bearer "}):
         reply = post(serve, "m", GOOD, headers)
-        assert (reply.status, "writing is off" in reply.text) == (401, True)
+        assert (reply.status, "no --token-file" in reply.text) == (401, True)
     assert not server.client.exists("cpstream:{m}:events")
 
 

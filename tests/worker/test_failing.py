@@ -5,8 +5,10 @@ import threading
 import pytest
 
 from cpstream.config_file import parse_config
+from cpstream.events.decoded import Rejected
 from cpstream.store.address import parse_address
 from cpstream.worker import Worker, loop
+from cpstream.worker.batch import Batch
 from cpstream.worker.metrics import StatusCollector
 from cpstream.worker.reporting import Reporter
 from tests.support.servers import until
@@ -39,12 +41,19 @@ def raise_at_rejections(*_):
     raise OverflowError
 
 
+def buggy(events):
+    for event in events:
+        yield event
+        if isinstance(event, Rejected):
+            raise_at_rejections()
+
+
 def test_it_is_failing_until_it_commits_past_the_entry(server, worker, monkeypatch, caplog, rng):
     feed = Feed(server.client, **SMALL).send(losses(rng, 5))
     feed.caught_up()
     assert failing(worker) == {"m": 0, "other": 0}
     with monkeypatch.context() as patch:
-        patch.setattr("cpstream.worker.batch.rejection_of", raise_at_rejections)
+        patch.setattr("cpstream.worker.runner.Batch", lambda core, events, *rest: Batch(core, buggy(events), *rest))
         bad_id = feed.send([*losses(rng, 300), {"loss": "x"}]).last_id
         feed.send(losses(rng, 5))
         until(lambda: failing(worker)["m"])

@@ -1,8 +1,8 @@
 """The contract, written out the slow and obvious way. It shares no code with the product.
 
 `decoding` reads one entry, `join` pairs predictions with labels, `window` judges and keeps observations, `alarms`
-watches them, `periods` and `health` give the verdict, `mathematics` has the thresholds and L+, and `calibrator` puts
-these together as `Oracle`.
+watches them, `periods`, `health` and `feed` give the verdict, `mathematics` has the thresholds and L+, and `calibrator`
+puts these together as `Oracle`.
 """
 
 from tests.support.oracle.calibrator import Oracle

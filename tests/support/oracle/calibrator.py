@@ -23,6 +23,7 @@ class Oracle:
         """The fields of each `incident` and `recovery` in the record of changes, but for `id`."""
         self._timeline = []
         self._models = {} if self._several else {"": self._new_model("")}  # the oldest first
+        self._first = self._new_model("")
         self.live = None if self._several else ""
         """The live model's name. With one model, it is the name that the last reset gave."""
         self.last_id = self._promoted_at = "0-0"
@@ -49,15 +50,17 @@ class Oracle:
 
     def take(self, id_, fields):
         self.last_id = as_bytes(id_).decode()
+        stamp = _id_parts(self.last_id)[0] / 1000
+        self._advance(stamp)
         try:
             unpacked = rows(fields)
         except Rejected as why:
-            return self._reject(why)
+            return self._reject(why, "")
         for row in unpacked:
             try:
-                self._take_row(row, _id_parts(self.last_id)[0] / 1000)
+                self._take_row(row, stamp)
             except Rejected as why:
-                self._reject(why)
+                self._reject(why, why.model)
         return None
 
     def wait_until(self, ms):
@@ -88,7 +91,7 @@ class Oracle:
         fields["model"] = (self.live or "") if model is None else model
         if group is None:
             del fields["last_id"]
-            states = [window.health.state for window in self._model(model).windows.values() if window.group is not None]
+            states = [window.health.state for window in self._model(model).live_groups()]
             fields["groups_unhealthy"] = sum(state in INCIDENTS for state in states)
             fields["groups_harmed"] = sum(state in HARMFUL for state in states)
         if model is None and group is None:
@@ -100,15 +103,24 @@ class Oracle:
 
     def _model(self, name):
         if name is None and self.live is None:
-            return self._new_model("")
+            return self._first
         return self._models[self.live if name is None else name]
 
     def _new_model(self, name):
         return Model(self.settings, name, self.incidents, self._timeline)
 
-    def _reject(self, why):
+    def _reject(self, why, name):
+        """`name` is the model's, if the event got as far as that."""
         self.rejected += 1
         self.rejections.append((self.last_id, why.reason))
+        is_named = name and self._several and self.live is not None
+        model = self._models.get(name) if is_named else self._model(None)
+        if model and why.reason != "relabelled" and not (self.settings.stream and why.is_empty):
+            model.feed.count("dropped" if why.reason == "pending_full" else "rejected", self._clock)
+
+    def _skip(self):
+        self.skipped += 1
+        self._model(None).feed.skip(self._clock)
 
     def _take_row(self, row, stamp):
         event = decode(row, self.settings, only_model="" if self._several else self.live)
@@ -125,20 +137,23 @@ class Oracle:
             self._promoted_at = self._promoted_at if self.live in (None, event.model) else self.last_id
             self._make_live(event.model)
         elif event is None:
-            self.skipped += 1
+            self._skip()
         else:
-            self._take_event(event._replace(time=stamp if event.time is None else event.time), stamp)
+            try:
+                self._take_event(event._replace(time=stamp if event.time is None else event.time), stamp)
+            except Rejected as why:
+                why.model = event.model if event.value is not None or event.prediction else ""
+                raise
 
     def _take_event(self, event, stamp):
         if event.value is None and event.prediction is None:
-            self._advance(stamp)
             self._enter_pairs(self._join.add_label(event, self._clock), event.time)
+            for model in [] if self.settings.label_default is None else self._models.values() or [self._first]:
+                model.label(None, self._clock)
             return
         name = (event.model if self._several else "") or self.live or ""
-        if self._has_room_for(name, max(stamp, self._clock)):
-            self._advance(stamp)  # on the way, `label_default` may give an idle model an observation
-        if not self._has_room_for(name, max(stamp, self._clock)):
-            self.skipped += 1
+        if not self._has_room_for(name, self._clock):
+            self._skip()
             return
         named = event.model
         event, model = event._replace(model=name), self._admit(name)
@@ -150,10 +165,14 @@ class Oracle:
             self._age(self._clock)
             self._join.counts["duplicates"] += 1
         elif event.value is not None:
+            model.arrive(event, self._clock)
             self._observe(event, self.last_id, self._clock)
         else:
             self._age(self._clock)
+            duplicates = self._join.counts["duplicates"]
             pairs = self._join.add_prediction(event, self.last_id, self._clock, model.note(event))
+            if self._join.counts["duplicates"] == duplicates:
+                model.arrive(event, self._clock)
             self._enter_pairs(pairs, event.time)
 
     def _is_repeat(self, event, named, clock):
@@ -182,6 +201,7 @@ class Oracle:
 
     def _enter_pairs(self, places, time):
         for place in places:
+            self._models[place.prediction.model].label(place.since, self._clock)
             self._observe_pair(
                 self._join.observation(place)._replace(time=time), self.last_id, self._clock, place.noted
             )
@@ -196,8 +216,16 @@ class Oracle:
         self._clock = clock
         if self.settings.label_timeout:
             for due, place in self._join.expire(clock):
+                self._fall_silent(due)
                 self._observe_pair(self._join.observation(place)._replace(time=due), place.source_id, due, place.noted)
+        self._fall_silent(clock)
         self._age(clock)
+
+    def _fall_silent(self, clock):
+        for model in sorted(self._models.values(), key=lambda model: model.feed.deadline):
+            if model.feed.deadline < clock:
+                self._age(model.feed.deadline)
+                model.feed.fall_silent()
 
     def _age(self, clock):
         if self.settings.max_age:
@@ -209,6 +237,8 @@ class Oracle:
         self._stood_down_until = min(self._stood_down_until, stamp + 30 * 86_400)
         self._clock = stamp  # which is the way back from an ID in the future
         for model in self._models.values():
+            model.shift.wind_back(stamp)
+            model.feed.heard_at = min(model.feed.heard_at, stamp) if model.feed.heard_at < INF else INF
             for window in model.windows.values():
                 window.health.wind_back(stamp)
         self._age(stamp)
@@ -222,8 +252,11 @@ class Oracle:
         self._model(None).name = self.live or ""
 
     def _make_live(self, name):
-        self._admit(name)
-        self._models[self.live].active_at = self._clock
+        model = self._admit(name)
+        old = self._models[self.live]
+        if model is not old and model.measure in (None, old.measure):
+            model.health.take_over_from(old.health)
+        old.active_at = self._clock
         self.live = name
 
     def _has_room_for(self, name, clock):
@@ -238,9 +271,11 @@ class Oracle:
             if len(self._models) == self.settings.max_models:
                 others = [other for other in self._models if other != self.live]
                 retired = min(others, key=lambda other: self._models[other].active_at)
-                del self._models[retired]
+                for window in self._models.pop(retired).windows.values():
+                    window.health.end_all(self._clock, "its model was retired")
                 self._join.drop_model(retired)
-            self._models[name] = self._new_model(name)
+            self._models[name] = self._first if self.live is None else self._new_model(name)
+            self._models[name].name = name
             self.live = name if self.live is None else self.live
         self._models[name].active_at = self._clock
         return self._models[name]

@@ -93,8 +93,16 @@ def decode(row, settings, only_model=""):
     model = read.name(fields.get("model", b""))
     if model and only_model and model != only_model:
         return None
+    try:
+        return _case(event._replace(model=model), fields, settings, ready, predicts, joins)
+    except read.Rejected as why:
+        why.model, why.is_empty = model, not fields
+        raise
+
+
+def _case(event, fields, settings, ready, predicts, joins):
     group = read.name(fields["group"]) if "group" in fields and settings.group_by == "group" else None
-    event = event._replace(model=model, group=group, served=_served(fields), weight=_weight(fields, settings))
+    event = event._replace(group=group, served=_served(fields), weight=_weight(fields, settings))
     if settings.deduplicate and "id" in fields:
         event = event._replace(key=read.name(fields["id"]))
     elif settings.deduplicate is None and "id" in fields:
@@ -235,14 +243,14 @@ def _prediction(fields, settings):
     require(all(name in fields for name in needed), "no_value")
     require(settings.measure or measure != "absolute" or not {"y_lower", "y_upper"} <= fields.keys(), "out_of_range")
     if measure in _OF_PROBS:
-        return Probabilities(measure, *_probs(fields["probs"], settings))
+        return Probabilities(measure, *_probs(fields["probs"], fields.get("y_true", b""), settings))
     lower, upper = read.number(fields[needed[0]]), read.number(fields[needed[-1]])
     scale = read.number(fields.get("scale", b"1"))
     require(0 < scale < math.inf, "out_of_range")
     return Interval(measure, lower, upper, scale)
 
 
-def _probs(raw, settings):
+def _probs(raw, label, settings):
     """The probabilities, and their names where only the entry has any."""
     names = None
     if isinstance(raw, list):
@@ -252,6 +260,7 @@ def _probs(raw, settings):
         probs = [read.number(raw)]
     elif isinstance(found := read.parsed(raw), dict):
         require(settings.classes or settings.positive is None, "out_of_range")
+        require(settings.classes or not label.strip().isdigit() or any(map(str.isdigit, found)), "out_of_range")
         names, probs = list(found), read.numbers(list(found.values()), "not_a_number")
         if settings.classes:
             require(set(names) <= set(map(str, settings.classes)), "out_of_range")

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tests.support.oracle.decoding import group_of
+from tests.support.oracle.feed import Feed, Labels, Shift
 from tests.support.oracle.mathematics import INF
 from tests.support.oracle.predictions import Probabilities
 from tests.support.oracle.window import NO_OFFER, Row, Window, too_old
@@ -23,6 +24,8 @@ class Model:
         self._incidents = incidents
         self._timeline = timeline
         self.windows = {None: Window(settings, self._record)}
+        self.health = self.windows[None].health
+        self.feed, self.labels, self.shift = (part(settings, self.health) for part in (Feed, Labels, Shift))
         self.overflow, self.active_at = 0, -INF
         self.measure = None  # of its first prediction
         self.seen = []  # (clock, (id, model, group), all that the event said)
@@ -32,13 +35,36 @@ class Model:
         for group, window in list(self.windows.items()):
             window.age(clock)
             if group is not None and too_old(window.newest, clock, self._settings):
+                window.health.end_all(window.newest + self._settings.max_age, "the group has aged away")
                 del self.windows[group]
 
     def reset(self, source_id, clock):
         self._latest = min(self._latest, clock)
         self.measure = None
+        self.feed.reset(clock)
+        self.labels.reset()
+        self.shift.reset()
         for group in self.windows:
             self.reset_window(group, source_id, clock)
+
+    def arrive(self, event, clock):
+        """An observation or a prediction of its own, which is no repeat."""
+        self.feed.hear(clock)
+        if self._settings.label_timeout and event.value is None:
+            self.labels.predict(clock)
+        if self._settings.label_timeout and event.prediction and not event.warm:
+            self.shift.see(event.prediction.watched(self._settings), clock)
+
+    def label(self, predicted_at, clock):
+        if predicted_at is not None:
+            self.feed.hear(clock)
+        self.labels.label(predicted_at, clock)
+
+    def live_groups(self):
+        feed = self.feed
+        since = INF if "silent" in self.health.incidents else feed.heard_at - feed.silence_limit
+        groups = [window for window in self.windows.values() if window.group is not None]
+        return [each for each in groups if min(each.health.last_case_at, each.updated_at) >= since]
 
     def reset_window(self, group, source_id, clock):
         window = self.windows[group]

@@ -18,10 +18,11 @@ class Case(NamedTuple):
     threshold: float
     """The main one, at which it was judged."""
     loss: float | None
-    """None for a decision that was not acted on."""
-    size: float | None
-    has_served: bool
-    served_loss: float | None
+    """None for a decision that was not acted on, and at a threshold of +∞ that says nothing."""
+    size: float | None = None
+    has_served: bool = False
+    served_loss: float | None = None
+    was_infinite: bool = False
 
 
 def total(numbers):
@@ -53,6 +54,7 @@ class Period:
         self.start = cases[0].clock
         self.threshold = cases[0].threshold
         self.cases = len(cases)
+        self.has_infinity = any(case.was_infinite for case in cases)
         self.values = [(case.value, case.weight) for case in cases if case.value > -math.inf]
         self.sizes = [(case.size, case.weight) for case in cases if case.size is not None]
         if sum(case.has_served for case in cases) > len(cases) / 2:

@@ -21,6 +21,9 @@ class Interval(NamedTuple):
         require(not math.isnan(below) and not math.isnan(above), "not_a_number")
         return {"above": above, "below": below, "squared": above * above}.get(self.measure, max(below, above))
 
+    def watched(self, settings):
+        return sum(min(max(end, -1e100), 1e100) / 2 for end in (self.lower, self.upper))
+
     def size(self, threshold):
         """The width, or None if the set is unbounded."""
         if self.measure in ("above", "below") or math.isinf(self.lower):
@@ -57,6 +60,12 @@ class Probabilities(NamedTuple):
             return max(probs), float(probs.index(max(probs)) != true)
         probs, chosen = self._with(positive)
         return probs[chosen], float(label != positive)
+
+    def watched(self, settings):
+        if settings.kind == "decision":
+            positive = settings.positive
+            return max(self.probs) if positive is None else self.probs[(settings.classes or range(99)).index(positive)]
+        return self.probs[1] if len(self.probs) == 2 else max(self.probs)
 
     @property
     def labels(self):

@@ -18,7 +18,7 @@ _DEFAULTS = (
     | {"risk_alarm": True, "risk_tolerance": 0.2, "max_models": 1, "retire_after": "1h", "max_predictions": None}
     | dict.fromkeys(["methods", "max_age", "budget", "grid", "judge_every", "max_groups", "stream", "served_alpha"])
     | dict.fromkeys(["label_timeout", "label_default", "classes", "measure", "payload", "positive", "max_weight"])
-    | {"deduplicate": None, "main": None, "period": "1m"}
+    | {"deduplicate": None, "main": None, "period": "1m", "max_silence": None}
 )
 _METHODS = {"curve": ["crc", "hpd"], "decision": ["ltt"]}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -42,6 +42,7 @@ class Settings:
         self.label_timeout = _amount(self.label_timeout, _SECONDS)
         self.deduplicate = _amount(self.deduplicate, _SECONDS)
         self.period = _amount(self.period, _SECONDS)
+        self.max_silence = _amount(self.max_silence, _SECONDS)
         self.retire_after = _amount(self.retire_after, _SECONDS)
         self.max_pending_bytes = _amount(self.max_pending_bytes, _BYTES)
         self.judge_every = self.judge_every or max(1, self.window // 10)
@@ -57,6 +58,13 @@ class Settings:
         """The most that one observation can lose at a threshold."""
         self.weighted, self.max_weight = self.max_weight is not None, self.max_weight or 1
         self.judges_periodically = self.weighted or self.kind in ("curve", "decision")
+
+    @property
+    def period_cases(self):
+        return min(5 * self.top / self.main.alpha, 5000) - 1e-6
+
+    def closes_period(self, start, cases, clock):
+        return cases >= self.period_cases and clock - start >= self.period
 
     def needs(self, target):
         if target.method == "ltt":  # the fewest cases, none of them wrong, on which it would act

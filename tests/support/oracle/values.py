@@ -13,6 +13,10 @@ _NUMPY_SCALAR = re.compile(rb"(?:np|numpy)\.(?:float|int|uint)\d+\(([^()]*)\)")
 
 
 class Rejected(Exception):
+    model = ""
+    """The one that its event names, if it got as far as that."""
+    is_empty = False
+
     def __init__(self, reason):
         assert reason in REASONS
         super().__init__(reason)
