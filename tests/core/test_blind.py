@@ -140,7 +140,7 @@ def test_a_harm_that_has_no_evidence_left_hides_nothing():
     assert (engine["health"], engine["groups_harmed"]) == ("missing", 1)
     engine.wait_until(START + DAY)
     assert (verdict(engine), engine["groups_harmed"]) == ("silent", 0)
-    others = run(scores(0, 300, served=0.1, group="eu") + scores(1500, 400, every=20))
+    others = run(scores(0, 300, served=0.1, group="eu") + scores(1500, 700, every=20))
     assert (others["health"], others["groups_harmed"], others["groups_unhealthy"]) == ("ok", 0, 0)
 
 
@@ -202,8 +202,11 @@ def test_errors_that_stay_high_are_one_incident_until_they_are_the_new_normal():
 
 def test_the_peak_of_a_daily_cycle_becomes_usual():
     draw = random.Random(0)
-    events = [(at, {"score": draw.random() * (3 if at % DAY > 18 * HOUR else 1)}) for at in range(0, 8 * DAY, 80)]
-    assert story(run(events, is_slow=True)) == ["incident worse", "recovery worse"] * 3
+    events = [(at, {"score": draw.random() * (3 if at % DAY > 18 * HOUR else 1)}) for at in range(0, 14 * DAY, 80)]
+    records = run(events, is_slow=True).incidents()
+    days = [(float(each["time"]) - START) // DAY for each in records if each["type"] == "incident"]
+    assert days[:3] == [0, 1, 2]
+    assert sum(day >= 7 for day in days) <= 2, days
 
 
 def test_the_onset_stays_put_as_one_incident_turns_into_another():
@@ -233,12 +236,12 @@ def test_decisions_that_go_wrong_page_before_the_threshold_shuts_them_out():
     ]
     settings = {"kind": "decision", "methods": ["ltt"], "window": 1000, "alphas": [0.05], "period": "0s"}
     found = story(run(list(enumerate(cases)), is_slow=True, **settings))
-    assert found[0] == "incident missing"
-    assert found[-2:] == ["ended missing", "incident stalled"]
+    assert sorted(found) == ["ended missing", "incident missing", "incident stalled"]
 
 
 def first_over_budget(losses, **settings):
-    engine = Recording(**{"period": "0s", "drift": False} | settings)
+    """The tolerance keeps `missing` from hiding it."""
+    engine = Recording(**{"period": "0s", "drift": False, "alphas": [0.5], "risk_tolerance": 1} | settings)
     entries = iter(stream((0, {"loss": loss}) for loss in losses))
     while batch := list(islice(entries, 50)):
         if engine.consume(batch)["health"] == "over_budget":

@@ -49,6 +49,7 @@ def test_the_relabelling_keeps_just_what_the_rules_and_the_dashboard_use():
 
 
 SETTINGS = {
+    "broken": {"max_silence": "1h"},
     "m": {"budget": 0.6, "max_models": 2, "period": "0s"},
     "serving": {"label_timeout": "1h", "max_models": 2, "period": "0s"},
     "sampled": {"max_weight": 10},
@@ -73,6 +74,7 @@ def traffic(rng):
         "serving": pairs,
         "sampled": [event | {"weight": rng.choice([1, 10])} for event in losses(rng, 60)],
         "approvals": [{"certainty": rng.random(), "loss": 0, "group": "eu"} for _ in range(60)],
+        "broken": [{"loss": "nan"}] * 20,
         "tenant-a": losses(rng, 1),
         "tenant-b": losses(rng, 1),
     }
