@@ -31,6 +31,8 @@ BENCHMARKS = {
     "approval": "approval.approval",
     "alarms": "alarms.main",
     "health": "health.health",
+    "explaining": "explaining.explaining",
+    "judging": "judging.judging",
     "comparing": "comparing.comparing",
     "coco": "coco.main",
     "paper": "statistics.paper",

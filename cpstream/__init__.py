@@ -7,7 +7,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cpstream import _compiled
+from cpstream.client.answers import Answer
 from cpstream.client.clients import AsyncClient, Client
+from cpstream.client.explaining import Explanation
 from cpstream.client.lookups import Lookup
 from cpstream.client.state import State
 from cpstream.errors import ConfigError, CpstreamError, NotFound, OutcomeUnknown, Unavailable
@@ -19,12 +21,14 @@ if TYPE_CHECKING:
     from cpstream.offline import Backtest, Calibrator, backtest
 
 __all__ = [
+    "Answer",
     "AsyncClient",
     "Backtest",
     "Calibrator",
     "Client",
     "ConfigError",
     "CpstreamError",
+    "Explanation",
     "Lookup",
     "NotFound",
     "OutcomeUnknown",

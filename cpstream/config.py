@@ -30,7 +30,7 @@ from cpstream.events.naming import BY_CLASS, JOINED, FieldMap, Naming
 from cpstream.measures import CLASS_MEASURES, MEASURES
 from cpstream.methods import METHODS
 from cpstream.methods.targets import Targets
-from cpstream.schema import BATCH, EVENT_FIELDS, HALF_BYTES, MAX_NAME_BYTES, MAX_STEPS, plain_alpha
+from cpstream.schema import BATCH, EVENT_FIELDS, HALF_BYTES, MAX_NAME_BYTES, MAX_SEGMENTS, MAX_STEPS, plain_alpha
 
 # The types of settings, and their errors in a user's words. Each type reads what it dumps.
 
@@ -120,6 +120,7 @@ class CalibratorConfig(Section):
     confidence: Annotated[float, Field(ge=1e-9, le=0.999999)] = 0.95
     max_loss: Annotated[float, Field(gt=0)] = 1.0
     budget: float | None = None
+    proxy: bool = False
     grid: Annotated[list[float], Field(min_length=1, max_length=MAX_STEPS)] | None = None
     judge_every: Annotated[Count, Field(ge=1)] | None = None
     served_alpha: Alpha | None = None
@@ -163,6 +164,9 @@ class CalibratorConfig(Section):
     period: DurationOrZero = 60.0
     max_silence: Duration | None = None
     timeline: Annotated[Count, Field(le=1_000_000)] = 10_000
+    # Explaining
+    segments: Annotated[list[Text], Field(max_length=MAX_SEGMENTS)] = []
+    cases: Annotated[Count, Field(le=1_000_000)] = 50_000
 
     @classmethod
     def of(cls, table: Mapping[str, Any], place: str = "") -> Self:
@@ -189,6 +193,7 @@ class CalibratorConfig(Section):
             found["judge_every"] = "curves, decisions and weights"
         if weighted:
             found["p_values"] = "a calibrator without max_weight"
+            found["proxy"] = "a calibrator without max_weight"
         if table.get("label_timeout") is None or "label_timeout" in found:
             found["label_default"] = "label_timeout"
             found["max_predictions"] = "label_timeout"
@@ -242,7 +247,12 @@ class CalibratorConfig(Section):
 
     @cached_property
     def naming(self) -> Naming:
-        return Naming(self.fields, self.payload, is_ours=self.stream is None, classes=self.classes or ())
+        return Naming(self.fields, self.payload, self.stream is None, self.classes or (), self.segments)
+
+    @property
+    def keeps_cases(self) -> bool:
+        """Whether it keeps a sample of its cases, for `explain`."""
+        return self.cases > 0 and bool(self.segments or isinstance(self.fields.get("group"), list))
 
     @cached_property
     def class_names(self) -> list[str]:
@@ -333,7 +343,7 @@ class CalibratorConfig(Section):
             raise ValueError(f"must be one of {', '.join(known)}, not {name!r}")
         return name
 
-    @field_validator("alphas", "methods", "classes")
+    @field_validator("alphas", "methods", "classes", "segments")
     @classmethod
     def _distinct(cls, items: list[Any] | None) -> list[Any] | None:
         if items and len(set(map(str, items))) < len(items):

@@ -11,8 +11,11 @@ from typing import Any, Literal, NamedTuple, Unpack
 import numpy as np
 
 from cpstream._arrays import Floats, Ints, Objects
-from cpstream.client.explanation import comparison
+from cpstream.client.answers import Answer, Inputs, Question
+from cpstream.client.clients import When
+from cpstream.client.explaining import Cases, Explanation, explain
 from cpstream.client.lookups import Classes, Fallbacks, Lookup, Name, Snapshot, as_name, only
+from cpstream.client.sentences import comparison
 from cpstream.client.state import State, Target, View
 from cpstream.config import CalibratorConfig
 from cpstream.core.core import Core
@@ -27,7 +30,7 @@ from cpstream.methods.base import AdaptiveMethod
 from cpstream.schema import spell
 from cpstream.store import migrate
 from cpstream.store.published import no_such_model
-from cpstream.wording import aligned
+from cpstream.wording import aligned, parse_time
 
 Errors = Literal["raise", "count"]
 
@@ -138,6 +141,19 @@ class Calibrator:
         groups = self._snapshot((), model).class_groups(classes)
         return np.array([self.threshold(alpha, method, group, model=model, **fallbacks) for group in groups])
 
+    def predict(
+        self,
+        alpha: float | None = None,
+        method: str | None = None,
+        group: Name = None,
+        *,
+        model: Name = None,
+        **inputs: Unpack[Inputs],
+    ) -> Answer:
+        """Apply the `threshold` to a prediction; see `Client.predict`."""
+        question = Question(self._snapshot((), model), as_name(group), inputs)
+        return question.answer(self._snapshot(question.groups, model), alpha, method)
+
     def state(self, group: Name = None, *, model: Name = None) -> State:
         """All that the daemon would publish about one window. A group never seen raises `NotFound`."""
         group = as_name(group)
@@ -161,7 +177,7 @@ class Calibrator:
         self._config = config
         self._feeder = Feeder(config)
         # Our own names work here, whoever's stream it would read.
-        self._naming = Naming(config.fields, config.payload, classes=config.classes or ())
+        self._naming = Naming(config.fields, config.payload, classes=config.classes or (), segments=config.segments)
         self._reader = TableReader(self._naming)
         self._keys = {(method.name, float(method.alpha)): method.key for method in config.targets.methods}
         self._main = list(self._keys)[config.targets.main]
@@ -283,6 +299,22 @@ class Backtest:
     """Why the figures may be better than they will be in service."""
     comparisons: Sequence[str]
     """Each other model's verdict against the live one. `calibrator.state(model=...)` has the figures."""
+    _cases: Sequence[bytes] = ()
+
+    def explain(self, since: int | When = None, group: Name = None, *, examples: int = 5) -> Explanation:
+        """As `Client.explain`, over the whole table. An integer `since` is a row."""
+        current = self.calibrator.state().fields
+        window = View.parse(_NAME, self.calibrator.state(group).fields)
+        cases = Cases(self._cases, current, as_name(group))
+        if isinstance(since, int | np.integer):
+            return explain(cases, current, cases.rows >= since, None, examples)
+        if since is None and not window.has_changed:
+            return explain(cases, current, None, None, examples)
+        seconds = window.health_onset if since is None else parse_time(since, float(current["updated_at"]))
+        if since is None and not seconds:  # the events have no time
+            is_since = np.arange(len(cases.times)) >= len(cases.times) - window.health_cases
+            return explain(cases, current, is_since, None, examples)
+        return explain(cases, current, cases.times >= seconds, seconds, examples)
 
     def __repr__(self) -> str:
         lines = [*as_text(merged(self)), *self.comparisons, *self.caveats]
@@ -349,6 +381,7 @@ def result_of(calibrator: Calibrator, tallies: Tallies) -> Backtest:
         details=details,
         caveats=caveats,
         comparisons=[comparison(View.parse("", fields), models.live.name) for fields in challengers],
+        _cases=tallies.cases,
     )
 
 

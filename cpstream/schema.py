@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 # How names, numbers and stream IDs are written in keys and hashes.
 
@@ -36,6 +36,19 @@ def spell(value: float | str) -> str:
             return "Infinity" if value > 0 else "-Infinity"
         return str(value).removesuffix(".0")
     return str(value)
+
+
+def as_json(value: Any) -> Any:
+    """JSON has no infinity, and JavaScript compares null as 0. So each infinite number in this value becomes text.
+
+    >>> as_json({"thresholds": [0.5, -math.inf]})
+    {'thresholds': [0.5, '-Infinity']}
+    """
+    if isinstance(value, Mapping):
+        return {key: as_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_json(item) for item in value]
+    return spell(value) if isinstance(value, float) and math.isinf(value) else value
 
 
 def plain_alpha(alpha: float | Decimal | str) -> Decimal:
@@ -83,6 +96,12 @@ BATCH = "batch"
 """The field of a packed entry. It holds events, and is not itself an event field."""
 
 
+SEGMENTS = "cp_segments"
+"""The field that holds all of an event's segments: their names and values in turn, with `SEGMENT_MARK` between."""
+SEGMENT_MARK = b"\x1f"
+MAX_SEGMENTS = 20
+
+
 class EventField(NamedTuple):
     name: str
     type: Literal["number", "array", "label", "name", "time", "flag"]
@@ -114,10 +133,12 @@ EVENT_FIELDS = {
         EventField("id", "name"),
         EventField("served", "number", _NULLS | _NANS),
         EventField("weight", "number", _NULLS),
+        EventField("proxy", "number", _NULLS),
         EventField("reset", "flag"),
         EventField("cp_warm", "flag"),
         EventField("cp_promote", "name"),
         EventField("cp_reset_group", "name"),
+        EventField("cp_segments", "name"),
     )
 }
 
@@ -176,6 +197,12 @@ SCHEMA = 1
 
 INCIDENT_ENDS = ("recovery", "new_normal", "ended")
 """The types of change with which an incident may end."""
+
+CASE_STREAMS = ("cases:0", "cases:1")
+"""The last parts of the keys that hold the sample of cases."""
+
+GROUP_PERIODS = 200
+"""Entries that a group's timeline keeps, for each model that there may be."""
 
 MAX_CHANGES = 10_000
 """Entries that the stream of changes keeps."""
@@ -236,6 +263,9 @@ PUBLISHED_FIELDS = (
     _F("mean", "mean", "The plain mean of the window's losses."),
     _F("lplus_mean", "lplus_mean", "Mean of L+ for the window's losses."),
     _F("lplus_bound", "lplus_bound", "Upper bound on the mean loss, at the configured confidence."),
+    _F("proxy_estimate", "proxy_estimate", "The mean loss, as estimated from the losses and the proxies."),
+    _F("proxy_bound", "proxy_bound", "Upper bound on the mean loss, from the losses and the proxies."),
+    _F("proxy_n", "proxy_n", "Proxies that arrived over the window's span."),
     _F("over_max", "window_over_max", "Losses above max_loss now in the window."),
     _F("budget", "budget", "The mean loss that the owner can accept."),
     _F("budget_probability", "budget_probability", "Probability that L+ is within the budget."),
@@ -296,7 +326,11 @@ PUBLISHED_FIELDS = (
     _F("revision", "revision", "The revision of the calibrator's settings.", scope="calibrator"),
     _F("stream", None, "The setting, if it is set.", scope="calibrator"),
     _F("fields", None, "The setting as JSON, if it is set.", scope="calibrator"),
+    _F("logits", None, "1, if the setting is on.", scope="calibrator"),
+    _F("positive", None, "The setting, as the index of its class.", scope="calibrator"),
+    _F("segments", None, "The setting as JSON, if it is set.", scope="calibrator"),
     _F("classes", None, "The setting as JSON, if it is set.", scope="calibrator"),
+    _F("risk_tolerance", None, "The setting.", scope="calibrator"),
     _F("group_by", None, "The setting.", scope="calibrator"),
     _F("models", None, "With max_models above 1, the models' names as a JSON array.", scope="calibrator"),
     _F("event_at", "event_timestamp_seconds", "When the last observation of any model arrived.", scope="calibrator"),
@@ -337,3 +371,35 @@ def split_field(field: str) -> tuple[PublishedField | None, list[str]]:
     """
     name, *labels = field.split(":")
     return _BY_SHAPE.get((name, len(labels))), labels
+
+
+# The totals of a day, which the core adds up and a report reads.
+
+
+DAY = 86_400.0
+DAYS_KEPT = 800
+
+
+class Totals(NamedTuple):
+    """Sums over some of the live model's cases. Those of two spans add up."""
+
+    cases: float = 0.0
+    judged: float = 0.0
+    """The weight of the cases that have a risk."""
+    squared_weight: float = 0.0
+    loss: float = 0.0
+    allowed: float = 0.0
+    """The loss that their targets allow."""
+    sized: float = 0.0
+    size: float = 0.0
+    infinite: float = 0.0
+    """Cases that met a threshold of +∞."""
+    unused: float = 0.0
+    """Events that were rejected, lost or skipped."""
+    unlabelled: float = 0.0
+    """Predictions whose time ran out."""
+    periods: float = 0.0
+    loss_loss: float = 0.0
+    loss_weight: float = 0.0
+    weight_weight: float = 0.0
+    """With the two before it: products of each period's loss and weight, which give the spread between periods."""

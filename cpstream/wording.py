@@ -1,8 +1,9 @@
-"""How numbers, times, tables and healths are put into words for people."""
+"""How numbers, times, tables and healths are put into words for people, and how people write a time."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -121,12 +122,33 @@ def printable(text: str) -> str:
 
 def number(value: float | str, digits: int = 4) -> str:
     """
-    >>> number("0.123456"), number("Infinity")
-    ('0.1235', '+∞')
+    >>> number("0.123456"), number(42970.2), number("Infinity")
+    ('0.1235', '42,970', '+∞')
     """
     if math.isinf(float(value)):
         return "+∞" if float(value) > 0 else "−∞"
+    if 10 ** (digits - 1) <= abs(float(value)) < 1e15:
+        return f"{float(value):,.0f}"
     return f"{float(value):.{digits}g}"
+
+
+def percent(share: float) -> str:
+    """
+    >>> percent(0.354), percent(0.0123), percent(0.1)
+    ('35%', '1.2%', '10%')
+    """
+    return f"{share:.0%}" if share >= 0.995 or share == 0 else f"{float(f'{100 * share:.2g}'):g}%"
+
+
+def failing(kind: str, of_classes: bool = False) -> str:
+    """What a case does that counts against the promise, to follow "10% of cases"."""
+    if kind == "decision":
+        return "were wrong, of those acted on"
+    if kind == "curve":
+        return "went wrong, counting a partial loss in part"
+    if kind == "loss":
+        return "had a loss above the threshold"
+    return "had their true class left out" if of_classes else "fell outside their interval"
 
 
 def moment(seconds: float | str) -> str:
@@ -138,6 +160,27 @@ def moment(seconds: float | str) -> str:
         return f"{datetime.fromtimestamp(float(seconds), UTC):%Y-%m-%dT%H:%M:%SZ}"
     except (ValueError, OverflowError, OSError):
         return "an unknown time"
+
+
+def parse_time(when: str | float | date, now: float, is_end: bool = False) -> float:
+    """Unix seconds, from those, from ISO 8601, from `now`, or from a duration that says how long ago.
+
+    A time with no zone is in UTC. A date with no time is its start or, if it `is_end` of a range, its end.
+
+    >>> parse_time("2h", 10_000), parse_time("1970-01-02", 0), parse_time("1970-01-02", 0, is_end=True)
+    (2800.0, 86400.0, 172800.0)
+    """
+    text = when.isoformat() if isinstance(when, date) else str(when).strip()
+    ago = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", "0s" if text == "now" else text)
+    if ago:
+        return now - float(ago[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400}[ago[2]]
+    if re.fullmatch(r"-?\d+(\.\d*)?", text):
+        return float(text)
+    try:
+        stamp = datetime.fromisoformat(text.upper())
+    except ValueError:
+        raise ValueError(f"{text!r} is not a time such as 2026-03-01T12:00, nor how long ago, such as 2h") from None
+    return stamp.replace(tzinfo=stamp.tzinfo or UTC).timestamp() + 86_400 * (is_end and len(text) <= 10)
 
 
 def duration(seconds: float) -> str:

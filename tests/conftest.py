@@ -140,3 +140,11 @@ def small_scripts(monkeypatch):
     """So small that nearly every commit goes through the journal, and the hashes wait for their turns."""
     monkeypatch.setattr(operations, "SCRIPT_COST", 35)
     monkeypatch.setattr(operations, "_ARGUMENTS", 6)
+
+
+@pytest.fixture
+def way(request):
+    """Takes the name of one of `ways.ALL` as its parameter."""
+    from tests.ingest.ways import Way  # only now, since it needs pandas
+
+    return Way(request.param, request)

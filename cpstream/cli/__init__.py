@@ -23,6 +23,8 @@ _MODULES = {
     "audit": "audit",
     "check": "check",
     "history": "get",
+    "explain": "explain",
+    "report": "explain",
     "compare": "rollout",
     "promote": "rollout",
     "reset": "manage",

@@ -23,7 +23,7 @@ from cpstream.cli.options import Redis, host_and_port, option, prefix_option, re
 from cpstream.cli.run import has_web_extra, log_to_stderr, stop_on_signals
 from cpstream.client import reports
 from cpstream.client.cache import Cache
-from cpstream.client.explanation import comparison
+from cpstream.client.sentences import comparison
 from cpstream.config import CalibratorConfig
 from cpstream.config_file import Config
 from cpstream.store import history

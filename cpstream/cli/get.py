@@ -6,13 +6,23 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import click
 
-from cpstream.cli.options import Redis, group_option, json_option, model_option, option, past_time, redis_options, warn
+from cpstream.cli.options import (
+    Redis,
+    end_time,
+    group_option,
+    json_option,
+    model_option,
+    option,
+    past_time,
+    redis_options,
+    warn,
+)
 from cpstream.errors import NotFound
 from cpstream.schema import INCIDENT_ENDS, spell
 from cpstream.store import history as stored
 from cpstream.store import published
 from cpstream.store.history import ALARMS, Item, fold
-from cpstream.wording import duration, moment, printable
+from cpstream.wording import moment, number, printable
 
 
 @click.command()
@@ -20,7 +30,7 @@ from cpstream.wording import duration, moment, printable
 @group_option
 @model_option
 @option("--p-value", "score", type=float, metavar="SCORE", help="Print only the p-value of this score.")
-@option("--at", metavar="TIME", callback=past_time, help="Print the timeline's last entry up to then, such as 2h.")
+@option("--at", metavar="TIME", callback=past_time, help="Print the period that holds this time, such as 2h.")
 @json_option
 @redis_options
 def get(
@@ -31,10 +41,12 @@ def get(
         raise click.BadParameter("must be a number", param_hint="--p-value")
     keys = redis.keys(name)
     if at is not None:
-        if group is not None or score is not None:
-            raise click.UsageError("--at goes with neither --group nor --p-value, since the timeline has neither")
-        entry = stored.timeline_at(redis.server, keys, at, model)
-        warn(f"As of {moment(entry['time'])}, when a period closed, {duration(at - float(entry['time']))} earlier.")
+        if score is not None:
+            raise click.UsageError("--at does not go with --p-value, since the timeline has no scores")
+        if at > redis.server.time(keys.state) + 1:
+            raise click.BadParameter(f"{moment(at)} is in the future", param_hint="--at")
+        entry = stored.timeline_at(redis.server, keys, at, model, group)
+        warn(_about_the_period(entry))
         print_fields(entry, as_json)
         return
     hashes = published.read(redis.server, keys, [] if group is None else [group], model)
@@ -56,6 +68,17 @@ def get(
         click.echo(json.dumps({"p_value": p_value}) if as_json else p_value)
 
 
+def _about_the_period(entry: Mapping[str, str]) -> str:
+    """An entry that an earlier version wrote has no range."""
+    when = f"closed at {moment(entry['time'])}" if "time" in entry else "is still open"
+    if "threshold_low" not in entry:
+        return f"That period {when}. These are the thresholds at its end."
+    low, high = number(entry["threshold_low"]), number(entry["threshold_high"])
+    span = low if low == high else f"between {low} and {high}"
+    served = f", and services used {number(entry['served'])} on average" if "served" in entry else ""
+    return f"That period {when}. In it the main threshold was {span}{served}. The others are as at its end."
+
+
 def print_fields(fields: dict[str, str], as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(fields, sort_keys=True))
@@ -72,6 +95,7 @@ _TYPES = click.Choice(["incident", *INCIDENT_ENDS, "reset", "promotion", "retire
 @click.command()
 @click.argument("name")
 @click.option("--since", metavar="TIME", callback=past_time, help="Only from then on, such as 2h or 2026-03-01T12:00.")
+@click.option("--until", metavar="TIME", callback=end_time, help="Only up to then. A date includes that day.")
 @click.option("--type", "types", type=_TYPES, multiple=True, help="Only this type. It may be repeated.")
 @click.option("--group", metavar="GROUP", help="Only this group's. '' is the pooled window.")
 @click.option("--model", metavar="MODEL", help="Only this model's.")
@@ -80,6 +104,7 @@ _TYPES = click.Choice(["incident", *INCIDENT_ENDS, "reset", "promotion", "retire
 def history(
     name: str,
     since: float | None,
+    until: float | None,
     types: tuple[str, ...],
     group: str | None,
     model: str | None,
@@ -91,7 +116,7 @@ def history(
     recorded = list(stored.read(redis.server, keys))
     if not recorded and not published.exists(redis.server, keys):
         raise published.unknown(redis.server, keys)
-    changes = [change for change in recorded if _matches(change, since, group, model)]
+    changes = [change for change in recorded if _matches(change, since, until, group, model)]
     is_folded = not as_json and set(types).isdisjoint(ALARMS)
     items = fold(changes) if is_folded else [Item(change) for change in changes]
     if types:
@@ -109,8 +134,10 @@ def describe(change: Mapping[str, str]) -> str:
     return printable(stored.describe(change))
 
 
-def _matches(change: Mapping[str, str], since: float | None, group: str | None, model: str | None) -> bool:
-    if since is not None and float(change.get("time", 0)) < since:
+def _matches(
+    change: Mapping[str, str], since: float | None, until: float | None, group: str | None, model: str | None
+) -> bool:
+    if not (since or -math.inf) <= float(change.get("time", 0)) < (math.inf if until is None else until):
         return False
     return group in (None, change.get("group", "")) and model in (None, change.get("model", ""))
 

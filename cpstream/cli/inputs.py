@@ -91,7 +91,8 @@ def open_file(path: str, config: CalibratorConfig | None, options: FileOptions) 
     fields = {**(config.fields if config else {}), **options.fields}
     names = {ours: theirs for ours, theirs in fields.items() if ours in EVENT_FIELDS}
     try:
-        naming = Naming(names, config.payload if config else None, classes=config.class_names if config else ())
+        config = config or CalibratorConfig()
+        naming = Naming(names, config.payload, classes=config.class_names, segments=config.segments)
     except ValueError as error:
         raise ConfigError(f"--field: {error}") from None
     return open_rows(

@@ -2,9 +2,7 @@
 
 import codecs
 import functools
-import math
 import os
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,18 +12,15 @@ from typing import Any, NamedTuple
 import click
 
 from cpstream.errors import Unavailable
-from cpstream.events import doubts
 from cpstream.events.naming import BY_CLASS, JOINED, FieldMap
 from cpstream.schema import EVENT_FIELDS, MAX_NAME_BYTES
 from cpstream.store.address import DEFAULT_URL, Address, Password, parse_address
 from cpstream.store.keys import DEFAULT_PREFIX, Keys, checked_prefix
 from cpstream.store.requests import Denied, NotNow, Refused
 from cpstream.store.server import Server
-from cpstream.wording import printable
+from cpstream.wording import parse_time, printable
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def option(flag: str, *names: str, **settings: Any) -> Decorator:
@@ -111,17 +106,15 @@ def past_time(context: click.Context, parameter: click.Parameter, value: str | N
     return None if value is None else seconds_of(value, time.time())
 
 
-def seconds_of(text: str, now: float) -> float:
-    """Unix seconds, from those, from ISO 8601, from `now`, or from a duration that says how long ago."""
-    if text == "now":
-        return now
-    ago = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", text)
-    if ago:
-        return now - float(ago[1]) * _UNITS[ago[2]]
-    seconds = doubts.seconds(text)
-    if seconds is None or not math.isfinite(seconds):
-        raise click.BadParameter(f"{text!r} is not a time such as 2026-03-01T12:00, nor how long ago, such as 2h")
-    return seconds
+def end_time(context: click.Context, parameter: click.Parameter, value: str | None) -> float | None:
+    return None if value is None else seconds_of(value, time.time(), is_end=True)
+
+
+def seconds_of(text: str, now: float, is_end: bool = False) -> float:
+    try:
+        return parse_time(text, now, is_end)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _encoding(context: click.Context, parameter: click.Parameter, value: str) -> str:

@@ -118,7 +118,8 @@ def _stream_id(text: str, now: float, sequence: int) -> StreamId:
         return parse_id(text)
     if re.fullmatch(r"[0-9]{12,}", text):  # a stream ID's milliseconds alone, as XRANGE takes them
         return int(text), sequence
-    return max(round(seconds_of(text, now) * 1000), 0), sequence
+    is_whole_day = sequence > 0 and seconds_of(text, now, is_end=True) > seconds_of(text, now)
+    return max(round(seconds_of(text, now, is_end=sequence > 0) * 1000) - is_whole_day, 0), sequence
 
 
 def _basis(server: Server, keys: Keys) -> tuple[CalibratorConfig | None, set[Skip]]:

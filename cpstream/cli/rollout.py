@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import click
 
 from cpstream.cli.options import Redis, json_option, model_name, option, redis_options, warn
-from cpstream.client.explanation import comparison
 from cpstream.client.reports import FAR_BEHIND, read_groups
+from cpstream.client.sentences import comparison
 from cpstream.client.state import View
 from cpstream.errors import ConfigError, CpstreamError
 from cpstream.store import peeking, published
@@ -25,9 +25,10 @@ _FIGURES |= {"rejected": "share of rejected events"}
 @click.command()
 @click.argument("name")
 @click.argument("model")
+@option("--margin", type=click.FloatRange(min=0), help="Also exit 0 once it is shown to be worse by no more than this.")
 @json_option
 @redis_options
-def compare(name: str, model: str, as_json: bool, redis: Redis) -> None:
+def compare(name: str, model: str, margin: float | None, as_json: bool, redis: Redis) -> None:
     """Say whether MODEL is better than the live one.
 
     It exits 0 if it is better, 3 while that is undecided, and 4 if it is worse.
@@ -35,7 +36,7 @@ def compare(name: str, model: str, as_json: bool, redis: Redis) -> None:
     hashes = published.read(redis.server, redis.keys(name), model=model)
     fields = hashes.pooled
     live = hashes.current.get("model", "")
-    if fields is None:
+    if fields is None and "models" not in hashes.current:
         raise published.no_such_model(name, hashes.current, model)
     if model == live:
         raise CpstreamError(f"{model!r} is the live model of {name}; name another to compare with it")
@@ -43,14 +44,25 @@ def compare(name: str, model: str, as_json: bool, redis: Redis) -> None:
         raise CpstreamError(f"no worker has kept {name} current for {hashes.heartbeat_age:.0f} s")
     if hashes.lag > FAR_BEHIND:
         raise CpstreamError(f"the worker of {name} is {hashes.lag:.0f} s behind, so its verdict is out of date")
-    fields = {"verdict": "undecided", "compared": "0"} | fields  # its hash may still be that of a live model
+    has_sent = fields is not None
+    fields = {"verdict": "undecided", "compared": "0"} | (fields or {})  # its hash may still be that of a live model
+    high = float(fields.get("difference_high", "inf"))
+    passes = margin is not None and high <= margin < math.inf and "verdict_cause" not in fields
     if as_json:
         own = {field: text for field, text in fields.items() if field.startswith(("verdict", "difference", "compared"))}
-        click.echo(json.dumps(own | {"model": model, "live": live}, sort_keys=True))
-    else:
+        within = {} if margin is None else {"is_within_margin": passes}
+        click.echo(json.dumps(own | within | {"model": model, "live": live}, sort_keys=True))
+    elif has_sent:
         for line in (comparison(View.parse(name, fields), live), *_figures(fields, live)):
             click.echo(printable(line))
-    raise click.exceptions.Exit(_EXIT_CODES[fields["verdict"]])
+        if margin is not None:
+            click.echo(f"It is {'' if passes else 'not '}shown to be within the margin of {margin:g}.")
+    else:
+        click.echo(printable(f"It can't yet be told: {published.no_such_model(name, hashes.current, model)}."))
+    # One that is surely worse, but perhaps by less than the margin, may yet pass.
+    may_yet_pass = margin is not None and float(fields.get("difference_low", "-inf")) <= margin
+    verdict = "better" if passes else "undecided" if may_yet_pass else fields["verdict"]
+    raise click.exceptions.Exit(_EXIT_CODES[verdict])
 
 
 def _figures(fields: Mapping[str, str], live: str) -> list[str]:

@@ -70,7 +70,7 @@ def send(
             warn(f"Warning: {doubt}.")
     names_from = known
     if target.given and (target.given.fields or target.given.payload):
-        names_from = target.given
+        names_from = target.given.model_copy(update={"segments": (known or target.given).segments})
     rows = 0
     sent = 0
     through = 0  # the last line that has been sent

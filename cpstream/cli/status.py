@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from cpstream.cli.options import Redis, json_option, option, redis_options, warn
-from cpstream.client import explanation, reports
+from cpstream.client import reports, sentences
 from cpstream.client.reports import Report, group_cells
 from cpstream.client.state import Target, View
 from cpstream.errors import NotFound, Unavailable
@@ -40,12 +40,7 @@ def status(name: str | None, of_groups: bool, of_all: bool, watch: bool, as_json
         if name is None:
             found = reports.in_detail(redis.server, redis.prefix)
         else:
-            found = {name: reports.report_on(redis.server, redis.keys(name))}
-            if of_groups:
-                found[name].groups = reports.read_groups(redis.server, redis.keys(name))
-            elif found[name].current.groups_unhealthy:
-                with suppress(Unavailable):  # as while a new owner is still listing them
-                    found[name].groups = reports.read_groups(redis.server, redis.keys(name))
+            found = {name: reports.in_full(redis.server, redis.keys(name), of_groups)}
         if as_json:
             return json.dumps({name: report.as_json(of_groups) for name, report in found.items()})
         if not found:
@@ -56,7 +51,7 @@ def status(name: str | None, of_groups: bool, of_all: bool, watch: bool, as_json
             return calibrators(found)
         if of_groups:
             return groups(found[name]) if found[name].groups else Text(f"{name} has no groups.")
-        return Text("\n\n".join(map(printable, explanation.status(found[name]))))
+        return Text("\n\n".join(map(printable, sentences.status(found[name]))))
 
     console = new_console()
     with suppress(KeyboardInterrupt):

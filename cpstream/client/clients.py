@@ -1,16 +1,24 @@
 """The two clients. They differ only in how they wait."""
 
 import asyncio
+import time
+from datetime import date
 from typing import Any, Self, Unpack
 
 from cpstream._arrays import Floats
+from cpstream.client.answers import Answer, Inputs, Question
 from cpstream.client.cache import Cache
+from cpstream.client.explaining import Explanation, from_redis
 from cpstream.client.lookups import Classes, Fallbacks, Lookup, Name, as_name, only
 from cpstream.client.recording import Recorder
 from cpstream.client.state import State
 from cpstream.store import published
 from cpstream.store.address import DEFAULT_URL, Password, parse_address
 from cpstream.store.keys import DEFAULT_PREFIX, Keys, checked_prefix
+from cpstream.wording import parse_time
+
+When = str | float | date | None
+"""Unix seconds, a date or a datetime, or text as the commands take it."""
 
 
 class _Base:
@@ -40,6 +48,10 @@ class _Base:
     def _p_value(self, pooled: State, score: float, group: Name) -> float:
         keys = Keys(self._prefix, pooled.name)
         return published.p_value(self._cache.server, keys, pooled.fields, score, as_name(group))
+
+    def _explain(self, name: str, since: When, group: Name, examples: int) -> Explanation:
+        seconds = None if since is None else parse_time(since, time.time())
+        return from_redis(self._cache.server, Keys(self._prefix, name), seconds, as_name(group), examples)
 
     def _record(self, name: str, table: Any, fields: dict[str, Any], warm: bool, pack: bool) -> list[str]:
         return self._recorder.record(self._cache.server, Keys(self._prefix, name), table, fields, warm, pack)
@@ -114,6 +126,25 @@ class Client(_Base):
         snapshot = self._cache.get((name, groups, as_name(model)))
         return snapshot.each(alpha, method, groups, fallbacks)
 
+    def predict(
+        self,
+        name: str,
+        alpha: float | None = None,
+        method: str | None = None,
+        group: Name = None,
+        *,
+        model: Name = None,
+        **inputs: Unpack[Inputs],
+    ) -> Answer:
+        """Apply the `threshold` to a prediction, by the calibrator's own measure.
+
+        Give `y_pred`, or `y_lower` and `y_upper`, either with an optional `scale`; or `probs`; or `certainty`. Each is
+        for one case or an array of them. Raises `ValueError` for one that doesn't fit the measure, and `ConfigError`
+        if the calibrator can't tell its measure.
+        """
+        question = Question(self._cache.get((name, (), as_name(model))), as_name(group), inputs)
+        return question.answer(self._cache.get((name, question.groups, as_name(model))), alpha, method)
+
     def state(self, name: str, group: Name = None, *, model: Name = None) -> State:
         """All that is published about one window. Here a group never seen raises `NotFound`."""
         group = as_name(group)
@@ -123,6 +154,14 @@ class Client(_Base):
     def p_value(self, name: str, score: float, group: Name = None) -> float:
         """The conformal p-value of a score, which is 1 for a group never seen. It always asks Redis."""
         return self._p_value(self.state(name), score, group)
+
+    def explain(self, name: str, since: When = None, group: Name = None, *, examples: int = 5) -> Explanation:
+        """Which segments of the traffic account for a rise in the risk. It always asks Redis.
+
+        `since` is by default the onset of the open incident. With none, it gives the segments whose risk is highest.
+        Raises `NotFound` if the cases that it needs are not held.
+        """
+        return self._explain(name, since, group, examples)
 
     def record(
         self, name: str, table: Any = None, *, warm: bool = False, pack: bool = False, **fields: Any
@@ -201,6 +240,19 @@ class AsyncClient(_Base):
         snapshot = await self._cache.get_async((name, groups, as_name(model)))
         return snapshot.each(alpha, method, groups, fallbacks)
 
+    async def predict(
+        self,
+        name: str,
+        alpha: float | None = None,
+        method: str | None = None,
+        group: Name = None,
+        *,
+        model: Name = None,
+        **inputs: Unpack[Inputs],
+    ) -> Answer:
+        question = Question(await self._cache.get_async((name, (), as_name(model))), as_name(group), inputs)
+        return question.answer(await self._cache.get_async((name, question.groups, as_name(model))), alpha, method)
+
     async def state(self, name: str, group: Name = None, *, model: Name = None) -> State:
         group = as_name(group)
         snapshot = await self._cache.get_async((name, only(group), as_name(model)))
@@ -208,6 +260,9 @@ class AsyncClient(_Base):
 
     async def p_value(self, name: str, score: float, group: Name = None) -> float:
         return await asyncio.to_thread(self._p_value, await self.state(name), score, group)
+
+    async def explain(self, name: str, since: When = None, group: Name = None, *, examples: int = 5) -> Explanation:
+        return await asyncio.to_thread(self._explain, name, since, group, examples)
 
     async def record(
         self, name: str, table: Any = None, *, warm: bool = False, pack: bool = False, **fields: Any

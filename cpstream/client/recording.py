@@ -20,6 +20,7 @@ from cpstream.events.frames import (
     table_of,
 )
 from cpstream.events.naming import Naming, plain_name
+from cpstream.schema import EVENT_FIELDS
 from cpstream.store import published
 from cpstream.store.keys import Keys
 from cpstream.store.server import Server
@@ -43,7 +44,7 @@ class Recorder:
         intake, until = self._known.get(keys.name, (_UNKNOWN, 0.0))
         # The caller's mistakes are raised before Redis is asked, but a frame's columns go by the calibrator's names.
         table = None
-        if frame is None and not is_frame(fields.get("probs")):
+        if frame is None and not is_frame(fields.get("probs")) and fields.keys() <= EVENT_FIELDS.keys():
             table = table_of(None, fields, intake.naming)
         weighted = fields.get("weight") is not None
         if until <= time.monotonic() or table is None or (weighted and not intake.takes_weights):

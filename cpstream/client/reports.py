@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from cpstream.client.explaining import Explanation, from_redis
 from cpstream.client.state import View
-from cpstream.errors import Unavailable
+from cpstream.errors import NotFound, Unavailable
 from cpstream.schema import plain_alpha
 from cpstream.store import peeking, published
 from cpstream.store.keys import Keys
@@ -31,6 +33,8 @@ class Report:
     """Each named model's pooled window, where there may be several."""
     groups: dict[str, View] = field(default_factory=dict)
     """The live model's, the worst first, if they have been read."""
+    explanation: Explanation | None = None
+    """Of the live model's incident, if that has been asked for and can be had."""
 
     @property
     def is_up_to_date(self) -> bool:
@@ -109,6 +113,21 @@ def report_on(server: Server, keys: Keys) -> Report:
     if not found:
         raise published.unknown(server, keys)
     return found[keys.name]
+
+
+def in_full(server: Server, keys: Keys, with_groups: bool = False) -> Report:
+    """With what it takes to explain an incident: the groups if any is unhealthy, and the segments."""
+    report = report_on(server, keys)
+    if with_groups:
+        report.groups = read_groups(server, keys)
+    elif report.current.groups_unhealthy:
+        with suppress(Unavailable):  # as while a new owner is still listing them
+            report.groups = read_groups(server, keys)
+    troubled = next((window for window in (report.current, *report.groups.values()) if window.has_changed), None)
+    if troubled and not with_groups:
+        with suppress(NotFound, Unavailable):  # there may be no cases, or no right to read them
+            report.explanation = from_redis(server, keys, troubled.health_onset, None, 5)
+    return report
 
 
 def read_groups(server: Server, keys: Keys, model: str | None = None) -> dict[str, View]:

@@ -73,6 +73,9 @@ class State:
     difference_low: float | None = None
     difference_high: float | None = None
     compared: int = 0
+    proxy_estimate: float | None = None
+    proxy_bound: float | None = None
+    proxy_n: int = 0
 
     @classmethod
     def parse(
@@ -138,6 +141,16 @@ class View(State):
     def meaning(self) -> Meaning:
         """That of its health."""
         return meaning_of(self.health, self.health_cause or "")
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether its sets are of classes."""
+        return self.fields.get("measure") in ("probability", "adaptive")
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether it is in an incident that its labelled cases can explain."""
+        return self.meaning.is_incident and self.health not in ("blind", "shifted")
 
     @property
     def risk(self) -> float | None:

@@ -2,12 +2,13 @@
 
 import math
 from collections import defaultdict, deque
+from collections.abc import Mapping
 from typing import ClassVar, Final, final
 
 from cpstream.core.window import Window
 from cpstream.events.decoded import Observation
 from cpstream.monitors.base import Change, Outcome
-from cpstream.schema import MAX_CHANGES, Fields, Reason, StreamId
+from cpstream.schema import GROUP_PERIODS, MAX_CHANGES, Fields, Reason, StreamId
 
 RETIMED = "had a time so far out of order, or in the future, that they will outstay max_age; send the oldest first"
 
@@ -22,6 +23,18 @@ class Judged:
         self.pooled = pooled
         self.own = own
         """None if it went to no group's window."""
+
+
+@final
+class Entry:
+    """For one of the calibrator's capped streams, which is named by the last part of its key."""
+
+    def __init__(self, stream: str, cap: int, stream_id: StreamId, fields: Mapping[str, float | str | bytes]) -> None:
+        self.stream = stream
+        self.cap = cap
+        self.id = stream_id
+        """Of the event at which it was made."""
+        self.fields = dict(fields)
 
 
 @final
@@ -43,15 +56,17 @@ class Changes:
         self.records: deque[Change] = deque(maxlen=MAX_CHANGES)
         self.latest: dict[str, float] = {}
         """By type, the time of the last record."""
-        self.timeline: list[tuple[StreamId, Fields]] = []
-        """New entries, each with the stream ID at which its period closed."""
+        self.entries: list[Entry] = []
+        """Of the timelines, and of the sample of cases."""
+        self.days: dict[int, str | None] = {}
+        """Each day's totals as JSON, by its number since 1970, with None for those that are too old to keep."""
         self.retimed = 0
         """Observations whose `time` had to be moved by more than `max_age`."""
         self.judged: list[Judged] | None = None
         """A caller that wants to be told puts a list here."""
 
     def is_empty(self) -> bool:
-        return not (self.windows or self.removed or self.halves or self.records or self.rewrite)
+        return not (self.windows or self.removed or self.halves or self.records or self.days or self.rewrite)
 
     def remove(self, window: Window) -> None:
         self.removed.append(window)
@@ -74,7 +89,9 @@ class Changes:
         for change in window.records:
             self.record(change, window.last_id, window.updated_at, model, window.group)
         for entry in window.timeline:
-            self.timeline.append((window.last_id, {**entry, "model": model}))
+            stream = "timeline" if window.group is None else "timeline:" + window.group
+            cap = window.config.timeline if window.group is None else GROUP_PERIODS * window.config.max_models
+            self.entries.append(Entry(stream, cap, window.last_id, {**entry, "model": model}))
         window.records.clear()
         window.timeline.clear()
 

@@ -19,8 +19,10 @@ from cpstream.config import CalibratorConfig
 from cpstream.core.changes import Changes, Tallies
 from cpstream.core.halves import unpack
 from cpstream.core.join import Join, Pair
+from cpstream.core.ledger import Ledger
 from cpstream.core.model import LONG_AGO, Model
 from cpstream.core.models import Models
+from cpstream.core.sample import Sample
 from cpstream.core.seen import STAND_DOWN, fingerprint_of
 from cpstream.core.window import Window
 from cpstream.events.decoded import Case, Event, GroupReset, Label, Observation, Prediction, Rejected, Reset
@@ -34,7 +36,15 @@ _SLICE: Final = 16  # chores
 class Core:
     """Takes events in order. Each is rejected, skipped, held for its other half, or judged and put in its windows."""
 
-    stored: ClassVar[tuple[str, ...]] = ("last_id", "clock", "tallies", "models", "retries_off_until")
+    stored: ClassVar[tuple[str, ...]] = (
+        "last_id",
+        "clock",
+        "tallies",
+        "models",
+        "retries_off_until",
+        "ledger",
+        "sample",
+    )
 
     def __init__(self, config: CalibratorConfig, now: float = 0.0) -> None:
         self.config = config
@@ -42,6 +52,8 @@ class Core:
         self.models = Models(config, now)
         self.tallies = Tallies()
         self.join = None if config.label_timeout is None else Join(config, self.tallies)
+        self.ledger = Ledger(config)
+        self.sample = Sample(config) if config.keeps_cases else None
         self._goes_by_ids = bool(config.deduplicate)
         self.retries_off_until = LONG_AGO
         """Until when equal events all count, where `deduplicate` is not set; see `seen`."""
@@ -99,11 +111,11 @@ class Core:
         """Until this time, `wait_until` would change nothing."""
         return min(self._next_expiry(), self._next_silent().pooled.silent_at())
 
-    def miss(self, count: int, now: float) -> None:
-        """Entries were removed from the stream before they were read."""
+    def miss(self, count: int, now: float, next_at: float) -> None:
+        """Entries were removed from the stream before they were read. `next_at` is the time of the next that wasn't."""
         self.tallies.miss(count, now)
         for model in self.models.all:
-            self._lose(model, "dropped", count, now)
+            self._lose(model, "dropped", count, next_at if self.clock == LONG_AGO else self.clock)
 
     def catch_up(self) -> bool:
         """Do a slice of the chores, and say whether none is left."""
@@ -118,6 +130,7 @@ class Core:
         while not self.catch_up():
             pass
         changes = self.changes
+        self.ledger.write(changes)
         self.changes = Changes()
         self.tallies.change_at.update(changes.latest)
         return changes
@@ -197,6 +210,8 @@ class Core:
                 self._observe(model, case)
         elif isinstance(case, Prediction):
             self._take_prediction(model, case)
+        else:
+            model.note_unlabelled(case, self.clock, self.changes)
 
     def _take_prediction(self, model: Model, prediction: Prediction) -> None:
         assert self.join is not None
@@ -205,8 +220,7 @@ class Core:
         duplicates = self.tallies.duplicates
         pair = self.join.add_prediction(prediction, model.epoch, offers, self.clock, self.changes)
         if self.tallies.duplicates == duplicates:
-            model.pooled.note_arrival(prediction, self.clock)
-            self.changes.note(model.pooled, model.name)
+            model.note_unlabelled(prediction, self.clock, self.changes)
         if pair is not None:
             self._observe_pair(pair, is_new_label=True)
 
@@ -258,7 +272,12 @@ class Core:
             self._observe(model, pair.observation)
 
     def _observe(self, model: Model, observation: Observation) -> None:
-        self.models.observe(model, observation, self.changes)
+        outcome = self.models.observe(model, observation, self.changes)
+        self.ledger.turn_to(observation.clock, not self.tallies.event_at, self.changes)
+        if model is self.models.live and not observation.is_holdout:
+            self.ledger.count_case(model, observation, outcome, self.changes)
+            if self.sample is not None:
+                self.sample.offer(model, observation, outcome, self.changes)
         self.tallies.event_at = observation.clock
 
     def _reject(self, event: Event, problem: Problem) -> Problem:
@@ -283,6 +302,9 @@ class Core:
     def _lose(self, model: Model, cause: str, count: int, clock: float) -> None:
         model.pooled.note_loss(cause, count, clock)
         self.changes.note(model.pooled, model.name)
+        if model is self.models.live:
+            self.ledger.turn_to(clock, not self.tallies.event_at, self.changes)
+            self.ledger.count_lost(cause, count)
 
     # Models
 
@@ -330,6 +352,7 @@ class Core:
         replaced = was_live.name
         before = was_live.pooled.engine.thresholds()
         model = self._make_live(command.model)
+        stood = {} if model is was_live else model.comparisons[self.config.main_key].fields(self.config.confidence)
         if is_reset or model is not was_live:
             self.models.restart_comparisons(self.changes)
 
@@ -345,6 +368,7 @@ class Core:
         change = self.record("reset" if is_reset else "promotion", self.clock, before, "; ".join(details))
         if replaced != model.name:
             change.figures["replaces"] = replaced
+        change.figures.update({name: value for name, value in stood.items() if name.startswith(("verdict", "diff"))})
 
     def _make_live(self, name: str | None) -> Model:
         models = self.models
@@ -435,9 +459,11 @@ class Core:
             return True
         if due == self.clock:
             return False
-        pair = self.join.time_out(self.changes)
-        if pair is not None:
-            self._observe_pair(pair, is_new_label=False)
+        ended = self.join.time_out(self.changes)
+        if isinstance(ended, Pair):
+            self._observe_pair(ended, is_new_label=False)
+        elif ended is not None and ended.epoch:
+            self._lose(self.models.of_epoch(ended.epoch), "unlabelled", 1, due)
         return True
 
     def _next_silent(self) -> Model:

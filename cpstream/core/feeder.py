@@ -154,6 +154,7 @@ class Feeder:
         if tallies is not None:
             for change in changes.records:
                 tallies.count(change)
+            tallies.keep_cases(changes.entries)
 
         hints = self._decoder.hints
         if self._ages_or_waits and not self.arrival:

@@ -1,12 +1,14 @@
 """What the join keeps in one slot: as a `Half` while it is worked on, and as bytes at all other times.
 
-The same bytes are what Redis stores, so this layout is part of stored format 2. All numbers are little-endian.
+The same bytes are what Redis stores, so this layout is part of the stored format. All numbers are little-endian.
 
     header   u64 order, f64 since, f64 label, f64 the label's weight, u32 epoch, u32 the offers' layout,
              i16 the number of probs (or 0 or −1 for none), u8 flags, u8 the length of the group
     group    UTF-8
     body     for a prediction that waits: two u64 of its stream ID, then f64 served, weight, lower, upper, scale, probs
     offers   f64: its `thresholds_at_prediction`; see `Model.offers_for`
+    proxy    f64, if a flag says so
+    segments if a flag says so: their bytes, and then an i16 of how many those are
 """
 
 import math
@@ -37,6 +39,8 @@ _FINISHED: Final = 1
 _WARM_PREDICTION: Final = 2
 _WARM_LABEL: Final = 4
 _LOSS_LABEL: Final = 8
+_HAS_SEGMENTS: Final = 16
+_HAS_PROXY: Final = 32
 
 
 @final
@@ -86,6 +90,11 @@ def pack(half: Half, layout: int) -> bytes:
         )
         _write(record, probs)
         _write(record, half.thresholds_at_prediction)
+        if not math.isnan(prediction.proxy):
+            write_f64_le(record, prediction.proxy)
+        if prediction.segments:
+            record.write(prediction.segments)
+            write_i16_le(record, i16(len(prediction.segments)))
     return record.getvalue()
 
 
@@ -109,8 +118,15 @@ def unpack(record: bytes, layout: int) -> Half:
         half.prediction = _unpack_prediction(record, body, offers)
         half.prediction.group = half.group
         half.prediction.is_holdout = bool(flags & _WARM_PREDICTION)
+        end = len(record)
+        if flags & _HAS_SEGMENTS:
+            end -= 2 + int(read_i16_le(record, end - 2))
+            half.prediction.segments = record[end:-2]
+        if flags & _HAS_PROXY:
+            end -= 8
+            half.prediction.proxy = read_f64_le(record, end)
         if int(read_u32_le(record, 36)) == layout:
-            half.thresholds_at_prediction = _read(record, offers, len(record))
+            half.thresholds_at_prediction = _read(record, offers, end)
     return half
 
 
@@ -126,6 +142,10 @@ def _flags(half: Half) -> int:
     flags = _FINISHED if half.is_finished else 0
     if half.prediction is not None and half.prediction.is_holdout:
         flags |= _WARM_PREDICTION
+    if half.prediction is not None and half.prediction.segments:
+        flags |= _HAS_SEGMENTS
+    if half.prediction is not None and not math.isnan(half.prediction.proxy):
+        flags |= _HAS_PROXY
     if half.label is not None and half.label.is_holdout:
         flags |= _WARM_LABEL
     if half.label is not None and half.label.is_loss:

@@ -99,8 +99,11 @@ class Join:
                 self.slots.update(slot, half, changes)
         return pairs if self._default is None else []
 
-    def time_out(self, changes: Changes) -> Pair | None:
-        """End the oldest wait, at the time that it runs out. Returns its pair, if `label_default` lets it make one."""
+    def time_out(self, changes: Changes) -> Pair | Half | None:
+        """End the oldest wait, at the time that it runs out.
+
+        Returns its pair if `label_default` lets it make one, and otherwise the half, unless that had been dropped.
+        """
         slot, half = self.slots.oldest_waiting()
         due = half.since + self.slots.timeout
         if self.slots.is_dropped(half):
@@ -113,7 +116,7 @@ class Join:
         if pair is None:
             self.slots.free(slot, half, changes)
             self._tallies.expire(1, due)
-            return None
+            return half
         if half.label is None:
             self._tallies.defaulted += 1
         self.slots.finish(slot, half, half, due, changes)
@@ -175,6 +178,8 @@ class Join:
         observation.clock = clock
         observation.key = key
         observation.served = prediction.served
+        observation.proxy = prediction.proxy
+        observation.segments = prediction.segments
         observation.weight = prediction.weight if math.isnan(label.weight) else label.weight
         observation.is_holdout = prediction.is_holdout or label.is_holdout
         observation.thresholds_at_prediction = half.thresholds_at_prediction

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections import defaultdict
+from itertools import islice
 from typing import ClassVar, Final, final
 
 from librt.vecs import extend, vec
@@ -11,7 +12,7 @@ from cpstream.config import CalibratorConfig
 from cpstream.containers import filled
 from cpstream.core.changes import Changes, Judged
 from cpstream.core.window import Window
-from cpstream.events.decoded import Forecast, Observation
+from cpstream.events.decoded import Case, Forecast, Observation
 from cpstream.events.kind import Kind
 from cpstream.events.measuring import is_index, label_group
 from cpstream.methods.targets import Targets
@@ -109,6 +110,15 @@ class Model:
         self.measure = forecast.measure
         changes.windows[self.pooled] = None
 
+    def note_unlabelled(self, case: Case, clock: float, changes: Changes) -> None:
+        """It has had a prediction, or a lone proxy."""
+        self.pooled.note_arrival(case, clock)
+        changes.note(self.pooled, self.name)
+        group = None if math.isnan(case.proxy) else self._group_window(case.group, clock, min(clock, self.latest))
+        if group is not None:
+            group.note_arrival(case, clock)
+            changes.note(group, self.name)
+
     def offers_for(self, forecast: Forecast, group: str | None) -> vec[float]:
         """The offers that stand now for a prediction, end to end, so that its label can be judged at them later.
 
@@ -132,8 +142,10 @@ class Model:
             self.reset_id = None  # the stream has been replaced by one with lower IDs
         self._complete(observation, changes)
         pooled = self._observe_in(self.pooled, observation, None, changes)
-        group = self._group_window(observation)
+        group = self._group_window(observation.group, observation.clock, observation.time)
         own = None if group is None else self._observe_in(group, observation, pooled, changes)
+        if own is not None:
+            pooled.group_threshold = own.thresholds[self._targets.main]
         if self.pooled.cut >= 0 and self._config.groups_follow_drift:
             for window in self.groups.values():
                 window.follow_pooled_drift(self.pooled.cut, observation.clock)
@@ -167,7 +179,8 @@ class Model:
         """Make the heap anew, since the groups have been loaded or their times have gone back."""
         self._heap = []
         self._oldest_group = math.inf
-        for window in self.groups.values():
+        for place, window in enumerate(self.groups.values()):
+            window.is_exported = place < self._config.max_exported_groups
             self._watch(window, min(window.oldest(), window.newest))
 
     def _watch(self, window: Window, oldest: float) -> None:
@@ -187,6 +200,9 @@ class Model:
             window.health.end_all(window, window.newest + self._max_age, "the group has aged away")
             changes.note(window, self.name)
             changes.remove(window)
+            if window.is_exported:
+                for other in islice(self.groups.values(), self._config.max_exported_groups):
+                    other.is_exported = True
         else:
             self._watch(window, min(window.oldest(), window.newest))
 
@@ -249,9 +265,8 @@ class Model:
         start = (1 + int(slot)) * size
         return offers[start : start + size]
 
-    def _group_window(self, observation: Observation) -> Window | None:
-        """The window of the observation's group, which is made if there is room."""
-        name = observation.group
+    def _group_window(self, name: str | None, clock: float, time: float) -> Window | None:
+        """A group's window, which is made if there is room. `time` is that of the event that needs it."""
         if name is None:
             return None
         window = self.groups.get(name)
@@ -260,9 +275,10 @@ class Model:
         if len(self.groups) >= self._most_groups:
             self.groups_overflow += 1
             return None
-        window = Window(self._config, self.serial, name, self._serials.new(), observation.clock)
+        window = Window(self._config, self.serial, name, self._serials.new(), clock)
+        window.is_exported = len(self.groups) < self._config.max_exported_groups
         self.groups[name] = window
-        self._watch(window, observation.time)
+        self._watch(window, time)
         return window
 
     def _possible_groups(self, forecast: Forecast, group: str | None) -> list[str]:

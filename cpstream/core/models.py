@@ -97,20 +97,21 @@ class Models:
         self.last_epoch += 1
         return self.last_epoch
 
-    def observe(self, model: Model, observation: Observation, changes: Changes) -> None:
+    def observe(self, model: Model, observation: Observation, changes: Changes) -> Outcome:
         """Give an observation to its model, and to the comparisons that the model is a side of."""
         outcome = model.observe(observation, changes)
         if observation.is_holdout or len(self.all) == 1:
-            return
+            return outcome
         if model is not self.live and "collapsed" in model.pooled.health.incidents:
             model.comparisons.clear()  # since a label that has leaked would pass for a low loss
-            return
+            return outcome
         for challenger in self.all:
             if challenger is not self.live and (model is challenger or model is self.live):
                 self._compare(challenger, model, observation, outcome)
                 if model is self.live and model.pooled.health.just_closed is not None:
                     challenger.comparisons[self._main].close_period()
                     changes.windows[challenger.pooled] = None
+        return outcome
 
     def note_rejected(self, model: Model) -> None:
         """An event of this model can't be used. A model that fails on its hardest cases must not look better for it."""

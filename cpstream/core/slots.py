@@ -268,4 +268,4 @@ def _size(half: Half, thresholds: int) -> int:
     if half.prediction is None:
         return HALF_BYTES
     probs = len(half.prediction.forecast.probs)
-    return HALF_BYTES + 24 * probs + 8 * max(thresholds - 16 - 3 * probs, 0)
+    return HALF_BYTES + len(half.prediction.segments) + 24 * probs + 8 * max(thresholds - 16 - 3 * probs, 0)

@@ -42,10 +42,15 @@ def calibrator_fields(core: Core) -> Fields:
     config = core.config
     fields = core.tallies.fields(has_late_labels=core.join is not None)
     fields.update({"last_id": spell_id(core.last_id), "revision": config.revision, "group_by": config.group_by})
-    for name in ("stream", "fields", "classes"):
+    fields["risk_tolerance"] = config.risk_tolerance
+    for name in ("stream", "fields", "classes", "segments"):
         setting = getattr(config, name)
         if setting:
             fields[name] = setting if isinstance(setting, str) else json.dumps(setting)
+    if config.logits:
+        fields["logits"] = 1
+    if config.positive_index is not None:
+        fields["positive"] = config.positive_index
     if core.join is not None:
         fields["pending"] = core.count_waiting()
     if config.deduplicate or core.tallies.duplicates:

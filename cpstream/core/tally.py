@@ -5,7 +5,7 @@ from typing import Final, final
 
 from cpstream.config import CalibratorConfig
 from cpstream.containers import Log
-from cpstream.core.changes import Judged
+from cpstream.core.changes import Entry, Judged
 from cpstream.events.decoded import Observation
 from cpstream.monitors.base import Change, Outcome
 from cpstream.monitors.periods import Sum
@@ -78,6 +78,8 @@ class Tallies:
         self.rows = Log(["row", "value", *keys, *("group " + key for key in keys)])
         """For each observation: its row in the table, its value, and the thresholds that judged it."""
         self.models: list[str] = []
+        self.cases: list[bytes] = []
+        """With `keeps_rows`, the whole sample of them."""
 
     def add(self, judged: Judged) -> None:
         observation = judged.observation
@@ -89,6 +91,12 @@ class Tallies:
             self.rows.write(observation.value)
         self._add(judged.model, "", observation, judged.pooled)
         self._add(judged.model, observation.group or "", observation, judged.own)
+
+    def keep_cases(self, entries: list[Entry]) -> None:
+        for entry in entries if self._keeps_rows else []:
+            case = entry.fields.get("case")
+            if case and isinstance(case, bytes):
+                self.cases.append(case)
 
     def count(self, change: Change) -> None:
         """Count an incident or an alarm. What is about no one target goes to the main one."""

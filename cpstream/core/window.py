@@ -46,6 +46,8 @@ class Window:
         self.updated_at = now
         self.newest = now
         """The time of its latest observation, even after a reset."""
+        self.is_exported = True
+        """Whether it is pooled, or among its model's first `max_exported_groups`."""
         self.is_fresh = True
         """Whether a reset would find nothing to forget."""
 
@@ -190,7 +192,7 @@ class Window:
         fields: Fields = {"events": int(self.log.end), "updated_at": self.updated_at}
         fields["last_id"] = spell_id(self.last_id)
         for monitor in self._in_order:
-            if monitor is not self.health:
+            if not monitor.is_slow:
                 fields.update(monitor.fields(self))
         return fields
 
@@ -198,7 +200,12 @@ class Window:
         """All that is published about the window itself."""
         estimates = self.estimates()
         threshold = estimates["threshold:" + self.health.main]
-        return {"threshold": threshold, **estimates, **self.health.fields(self), **self.totals()}
+        fields: Fields = {"threshold": threshold, **estimates}
+        for monitor in self._in_order:
+            if monitor.is_slow:
+                fields.update(monitor.fields(self))
+        fields.update(self.totals())
+        return fields
 
     def _shorten_to(self, first: int) -> None:
         """Drop the observations before this index, but keep as many as the thresholds need, so that `status` holds."""

@@ -20,6 +20,7 @@ from cpstream.events.decoded import (
     Forecast,
     GroupReset,
     Label,
+    LoneProxy,
     Observation,
     Origin,
     Prediction,
@@ -32,14 +33,26 @@ from cpstream.events.kind import Kind
 from cpstream.events.kinds import KINDS, read_loss
 from cpstream.events.labels import Labels
 from cpstream.events.naming import Naming
-from cpstream.events.renaming import Renamer
+from cpstream.events.renaming import Renamer, segment_value
 from cpstream.events.row import Row, cell_of, cells_of
-from cpstream.schema import BATCH, Reason, StreamId, Unusable, spell
+from cpstream.schema import (
+    BATCH,
+    EVENT_FIELDS,
+    MAX_NAME_BYTES,
+    MAX_SEGMENTS,
+    SEGMENT_MARK,
+    SEGMENTS,
+    Reason,
+    StreamId,
+    Unusable,
+    spell,
+)
 
 if TYPE_CHECKING:
     from cpstream.config import CalibratorConfig
 
 _VALUE_FIELDS: Final = frozenset(name for kind in KINDS.values() for name in kind.value_fields)
+_LONGEST_SEGMENTS: Final = 2 * MAX_SEGMENTS * (MAX_NAME_BYTES + 1)
 
 
 @final
@@ -54,6 +67,8 @@ class Decoder:
         self._joins = config.label_timeout is not None
         self._deduplicates = bool(config.deduplicate)
         self._finds_retries = config.deduplicate is None
+        self._keeps_cases = config.keeps_cases
+        self._most_proxy: float = config.max_loss if config.proxy else math.nan
         self._promotes = config.max_models > 1
         self._unread = _unread_fields(config.rules)
         self.hints: set[str] = set()
@@ -78,7 +93,7 @@ class Decoder:
                 self.mistake = self.mistake or why.problem.detail
             rejected = Rejected(origin, why.problem)
             rejected.model = row.model
-            rejected.has_fields = bool(fields)
+            rejected.has_fields = any(name in EVENT_FIELDS and name != SEGMENTS for name in fields)
             return rejected
 
     def _event(self, row: Row, origin: Origin) -> Event:
@@ -103,6 +118,8 @@ class Decoder:
         elif self._finds_retries and isinstance(case, Observation) and row.has("id"):
             case.key = row.raw("id")
             case.checksum = _checksum(case, row)
+        if self._keeps_cases:
+            _keep_for_explaining(case, row)
         case.is_holdout = warm
         case.time = time
         return case
@@ -129,6 +146,10 @@ class Decoder:
         has_label = row.has("y_true") or (self._kind.takes_late_losses and row.has("loss"))
         if has_prediction and has_label:
             return self._complete(row, origin)
+        if not has_prediction and not has_label and self._has_proxy(row):
+            lone = LoneProxy(origin)
+            self._read_context(row, lone)
+            return lone
         may_wait = self._joins and row.has("id")
         key = row.key("id") if may_wait else b""
         case: Case
@@ -201,6 +222,14 @@ class Decoder:
             case.group = row.text("group")
         case.served = row.number_or("served", math.nan)
         case.weight = self._weight(row)
+        if self._has_proxy(row):
+            case.proxy = row.number("proxy")
+            if not 0 <= case.proxy <= self._most_proxy:
+                limits = f"from 0 to max_loss ({spell(self._most_proxy)})"
+                raise Unusable(Reason.OUT_OF_RANGE, f"proxy must be {limits}, not {spell(case.proxy)}")
+
+    def _has_proxy(self, row: Row) -> bool:
+        return not math.isnan(self._most_proxy) and row.has("proxy")
 
     def _weight(self, row: Row) -> float:
         if self._max_weight is None or not row.has("weight"):
@@ -215,9 +244,21 @@ class Decoder:
 _NO_FORECAST: Final = Forecast(math.nan, math.nan, math.nan, vec[float]())
 
 
+def _keep_for_explaining(case: Case, row: Row) -> None:
+    if row.has(SEGMENTS):
+        case.segments = row.raw(SEGMENTS)[:_LONGEST_SEGMENTS]
+    if case.model is not None:
+        model = b"model" + SEGMENT_MARK + segment_value(row.raw("model"))
+        case.segments = model + SEGMENT_MARK + case.segments if case.segments else model
+    if not case.key and row.has("id"):
+        case.key = row.raw("id")
+
+
 def _checksum(observation: Observation, row: Row) -> int:
     """It is the same for an event's retry, from whatever source."""
     numbers = [observation.value, observation.loss, observation.label, observation.served, observation.weight]
+    if not math.isnan(observation.proxy):
+        numbers.append(observation.proxy)
     forecast = observation.forecast
     if forecast is not None:
         numbers += [forecast.lower, forecast.upper, forecast.scale, *forecast.probs]

@@ -2,7 +2,8 @@
 
     Event ─┬─ Case ─┬─ Observation   complete, so it can enter a window
            │        ├─ Prediction    waits for its label
-           │        └─ Label         waits for its prediction
+           │        ├─ Label         waits for its prediction
+           │        └─ LoneProxy     a judge's guess at a loss, which is only added up
            ├─ Reset, GroupReset, Promotion
            └─ Rejected
 
@@ -114,10 +115,13 @@ class Case(Event):
         self.key = b""
         """The field `id`."""
         self.group: str | None = None
+        self.segments = b""
+        """As in the field `SEGMENTS`, with the model that it names, if cases are kept."""
         self.time = math.nan
         """When it happened, which is what ages."""
         self.served = math.nan
         self.weight = math.nan
+        self.proxy = math.nan
         self.is_holdout = False
         """Whether it is holdout data."""
 
@@ -139,6 +143,12 @@ class Label(Case):
         """A quantity, or the index of the true class."""
         self.is_loss = False
         """Whether `value` is a decision's loss instead."""
+
+
+@final
+@mypyc_attr(acyclic=True)
+class LoneProxy(Case):
+    pass
 
 
 @final

@@ -32,7 +32,7 @@ from cpstream.events.doubts import TIMES_COMPARED, Lookalikes
 from cpstream.events.naming import DATE, Naming
 from cpstream.events.renaming import Renamer
 from cpstream.events.respelling import UNUSUAL, Numbers, Times
-from cpstream.schema import EVENT_FIELDS, Unusable
+from cpstream.schema import EVENT_FIELDS, SEGMENTS, Unusable
 
 _SAMPLE = 1000
 _BATCH_BYTES = 4 << 20
@@ -86,7 +86,7 @@ class Rows:
         self._with_points = set(filter(self._numbers.has_points, self._numeric | self._time_names))
         self._times = Times([text for name, text in texts if name in self._time_names], date_order)
 
-        self._whole_names = _written_as_floats(sample, self._names_of({"group", "id", "model"}))
+        self._whole_names = _written_as_floats(sample, self._names_of({"group", "id", "model", SEGMENTS}))
         for field, problem in picker.missing().items():
             if field in needed:
                 raise CpstreamError(problem)

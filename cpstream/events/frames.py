@@ -17,7 +17,7 @@ from cpstream.events import doubts, json_text
 from cpstream.events.cells import COMPACT_DATE, as_cell
 from cpstream.events.classes import class_names, find_class, in_class_order
 from cpstream.events.naming import DATE, JOINED, PAYLOAD, Naming, find_columns, heads
-from cpstream.schema import BATCH, EVENT_FIELDS, MAX_FIELD_BYTES, MAX_PACKED_ROWS, Unusable
+from cpstream.schema import BATCH, EVENT_FIELDS, MAX_FIELD_BYTES, MAX_PACKED_ROWS, SEGMENTS, Unusable
 
 _EXACT = 2**53  # from here on, floats skip some integers
 _SINGLE = {str, bytes, int, float, bool, dict, type(None)}
@@ -89,13 +89,14 @@ def table_of(frame: Any, fields: Mapping[str, Any], naming: Naming) -> Table:
     >>> list(entries_of(table_of(None, {"loss": np.array([0.5, 1.0]), "group": "eu"}, Naming({}))))
     [[b'loss', b'0.5', b'group', b'eu'], [b'loss', b'1', b'group', b'eu']]
     """
-    unknown = fields.keys() - EVENT_FIELDS.keys()
+    unknown = fields.keys() - EVENT_FIELDS.keys() - set(naming.segments)
     if unknown:
         raise TypeError(f"{min(unknown)!r} is not an event field; they are {', '.join(EVENT_FIELDS)}")
     given = {name: value for name, value in fields.items() if value is not None}
     from_frame = {} if frame is None else _frame_columns(frame, naming, given)
     values = {name: value for name, (_, value) in from_frame.items()} | given
-    field_in = {name: field for name, (field, _) in from_frame.items()} | {name: name for name in given}
+    field_in = {name: field for name, (field, _) in from_frame.items()}
+    field_in |= {name: name if name in EVENT_FIELDS else f"part of {SEGMENTS}" for name in given}
     check_indexes(**values)
 
     labels = next((values[name] for name in values if field_in[name] == "y_true"), None)
@@ -299,7 +300,7 @@ def _column(field: str, name: str, value: Any, in_frame: bool) -> Column | bytes
     if field in EVENT_FIELDS:
         field_type = EVENT_FIELDS[field].type
     else:
-        field_type = "name" if field.removeprefix("part of ") in JOINED else "number"
+        field_type = "name" if field.removeprefix("part of ") in (*JOINED, SEGMENTS) else "number"
     if field_type == "time":
         seconds = _unix_seconds(value)
         if seconds is not None:

@@ -141,7 +141,7 @@ class Loss(Score):
     """A score that is also a loss, so that L+ bounds its mean."""
 
     name = "loss"
-    own_settings = PREDICTING | {"measure", "p_values", "budget"}
+    own_settings = PREDICTING | {"measure", "p_values", "budget", "proxy"}
     value_fields = ("loss", "y_true", "scale", *_PREDICTIONS)
     value_name = "loss"
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from cpstream.errors import ConfigError
 from cpstream.events.classes import in_class_order
-from cpstream.schema import BATCH, EVENT_FIELDS
+from cpstream.schema import BATCH, EVENT_FIELDS, SEGMENTS
 
 FieldMap = dict[str, str | list[str] | Literal[False]]
 """The setting `fields`: from our name to theirs, to several names, or to False to switch ours off."""
@@ -31,7 +31,7 @@ LONGEST_NAME = 200
 
 
 class Naming:
-    """The settings `fields`, `payload` and `classes`, worked out.
+    """The settings `fields`, `payload`, `classes` and `segments`, worked out.
 
     In a source of our own, our names work beside the mapped ones, which win. In someone else's stream a name that
     is mapped no longer works, since it may mean something else there.
@@ -47,7 +47,9 @@ class Naming:
         payload: str | None = None,
         is_ours: bool = True,
         classes: Sequence[str | int] | None = None,
+        segments: Sequence[str] = (),
     ) -> None:
+        self.segments = list(segments)
         self.payload = payload
         self.is_ours = is_ours
         self.classes = None if classes is None else list(map(str, classes))
@@ -58,6 +60,8 @@ class Naming:
             names = fields.get(ours)
             if isinstance(names, list):
                 self.spread[ours] = in_class_order(names, self.classes or ()) if ours in BY_CLASS else names
+        if segments:
+            self.spread[SEGMENTS] = self.segments
         self.mapped = {theirs: ours for ours, theirs in fields.items() if isinstance(theirs, str)}
         """From each name that the setting gives to its field. A part of a spread field may also serve another."""
         self._taken = set(self.mapped)  # the names that no longer mean our field of that name

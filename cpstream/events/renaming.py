@@ -11,7 +11,7 @@ from cpstream.events.cells import Cell, as_cell
 from cpstream.events.json_text import json_object
 from cpstream.events.naming import Naming
 from cpstream.events.row import Row, cells_of
-from cpstream.schema import EVENT_FIELDS, Reason, Unusable
+from cpstream.schema import EVENT_FIELDS, MAX_NAME_BYTES, SEGMENT_MARK, SEGMENTS, Reason, Unusable
 
 
 @final
@@ -29,8 +29,11 @@ class Renamer:
         self._ours = {theirs: ours for theirs, ours in naming.ours.items() if ours in EVENT_FIELDS}
         self._payload = naming.payload
         self._holders = naming.holders
-        self._spread = naming.spread
-        self._changes_nothing = self._ours == {name: name for name in EVENT_FIELDS} and not naming.spread
+        self._spread = {field: names for field, names in naming.spread.items() if field != SEGMENTS}
+        self._segments = [(name, name.encode()) for name in naming.segments]
+        self._changes_nothing = self._ours == {name: name for name in EVENT_FIELDS} and not (
+            self._spread or naming.paths
+        )
 
     def opened(self, theirs: dict[str, Cell]) -> dict[str, Cell]:
         """The cells in the event's payload, if it has one. Raises `Unusable`."""
@@ -46,7 +49,7 @@ class Renamer:
     def renamed(self, theirs: dict[str, Cell]) -> dict[str, Cell]:
         """Raises `Unusable` if the parts of a field don't make a whole, or if a path leads into too much JSON."""
         if self._changes_nothing:
-            return theirs
+            return self._with_segments(theirs, theirs)
         if any(name in theirs for name in self._holders):
             theirs = self._values_read(theirs)
         fields: dict[str, Cell] = {}
@@ -56,6 +59,20 @@ class Renamer:
                 fields[ours] = cell
         if self._spread:
             fields.update(self._gathered(theirs))
+        return self._with_segments(fields, theirs)
+
+    def _with_segments(self, fields: dict[str, Cell], theirs: dict[str, Cell]) -> dict[str, Cell]:
+        """A value that is too long is cut short, so that no segment ever costs an event."""
+        if not self._segments or SEGMENTS in fields:
+            return fields
+        parts = []
+        for name, encoded in self._segments:
+            cell = theirs.get(name)
+            if cell is not None:
+                parts.append(encoded)
+                parts.append(segment_value(cell if isinstance(cell, bytes) else as_cell(cell)))
+        if parts:
+            fields[SEGMENTS] = SEGMENT_MARK.join(parts)
         return fields
 
     def _values_read(self, event: dict[str, Any]) -> dict[str, Cell]:
@@ -100,3 +117,8 @@ class Renamer:
         if classes and len(classes) != len(names):
             raise Unusable(Reason.OUT_OF_RANGE, f"y_true has {len(names)} fields for {len(classes)} classes")
         return (classes[index] if classes else str(index)).encode()
+
+
+def segment_value(raw: bytes) -> bytes:
+    is_plain = len(raw) <= MAX_NAME_BYTES and SEGMENT_MARK not in raw
+    return raw if is_plain else raw[:MAX_NAME_BYTES].replace(SEGMENT_MARK, b" ")

@@ -5,6 +5,7 @@ from cpstream.monitors.drift import Drift
 from cpstream.monitors.feed import Feed
 from cpstream.monitors.health import Health
 from cpstream.monitors.labels import LateLabels
+from cpstream.monitors.proxies import Proxies
 from cpstream.monitors.risk import BudgetAlarm, RiskAlarm
 from cpstream.monitors.scoreboard import Holdout, Scoreboard
 from cpstream.monitors.shift import Shift
@@ -20,6 +21,7 @@ MONITORS: list[type[Monitor]] = [
     Feed,
     LateLabels,
     Shift,
+    Proxies,
     Timeline,
 ]
 """In the order in which they are shown each observation."""

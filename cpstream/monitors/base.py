@@ -31,6 +31,8 @@ class Outcome:
         """The width of its interval, or the number of classes in its set. NaN where it has no bounded set."""
         self.pooled: Outcome | None = None
         """In a group's window: how the same observation fared in the pooled one."""
+        self.group_threshold = math.inf
+        """In the pooled window: the main one at which the same observation was judged in its group's."""
 
 
 @final
@@ -79,6 +81,9 @@ class Monitor:
     stored: ClassVar[tuple[str, ...]] = ()
     """The attributes that outlast a restart; see `codec`."""
 
+    is_slow: ClassVar[bool] = False
+    """Whether its fields cost more than O(1). None of them may then be a counter."""
+
     def __init__(self, config: CalibratorConfig, group: str | None, now: float) -> None:
         """For a new window: a group's, or for None the pooled one."""
 
@@ -88,13 +93,13 @@ class Monitor:
         return True
 
     def arrived(self, window: "Window", case: Case, clock: float) -> None:
-        """For a pooled window: its model has had an observation, or a prediction whose label is still to come."""
+        """A pooled window's model has had an observation, a prediction or a lone proxy. A group's hears of proxies."""
 
     def labelled(self, window: "Window", predicted_at: float, clock: float) -> None:
         """For a pooled window: a late label has come, for a prediction of this time. That is NaN if it isn't known."""
 
     def lost(self, window: "Window", cause: str, count: int, clock: float) -> None:
-        """For a pooled window: events were `rejected`, `dropped` or `skipped`, and so never reached it."""
+        """For a pooled window: events were `rejected`, `dropped`, `skipped` or left `unlabelled`."""
 
     def judged(self, window: "Window", observation: Observation, outcome: Outcome) -> None:
         """An observation has been judged, and is about to enter the window. Holdout data never comes here."""

@@ -10,8 +10,7 @@ from cpstream.events.decoded import Case
 from cpstream.monitors.base import Monitor
 from cpstream.monitors.periods import Pace
 from cpstream.monitors.symptoms import Incident
-from cpstream.monitors.usual import DAY
-from cpstream.schema import Fields
+from cpstream.schema import DAY, Fields
 
 if TYPE_CHECKING:
     from cpstream.core.window import Window
@@ -153,7 +152,7 @@ class Feed(Monitor):
                 incident = health.incidents[cause]
                 incident.cases = max(incident.cases, self.skipped)
                 incident.observed = incident.cases
-        else:
+        elif cause != "unlabelled":  # of which a steady share is usual
             self._count(window, cause, float(count), clock)
         health.decide(window, clock)
 

@@ -25,8 +25,8 @@ from cpstream.monitors import symptoms
 from cpstream.monitors.base import Change, Monitor, Outcome
 from cpstream.monitors.periods import CASES, KEPT, Period, Periods, recent_fields
 from cpstream.monitors.symptoms import LATEST, Incident
-from cpstream.monitors.usual import DAY, FEWEST_USUAL, Usual
-from cpstream.schema import Fields
+from cpstream.monitors.usual import FEWEST_USUAL, Usual
+from cpstream.schema import DAY, Fields
 from cpstream.wording import BLIND_CAUSES, HEALTHS
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class Health(Monitor):
         *("main", "state", "since", "onset", "incidents", "periods", "usual", "borrowed_until"),
         *("threshold", "last_finite", "was_finite", "was_infinite", "budget_alarm_in", "unjudged"),
     )
+    is_slow = True
 
     def __init__(self, config: CalibratorConfig, group: str | None, now: float) -> None:
         self._config = config

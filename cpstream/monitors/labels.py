@@ -2,6 +2,8 @@
 
 Labels have *stopped* if none has come for too long, over so many predictions that 15 were to be expected.
 
+With `proxy`, a lone proxy stands for a prediction, and a loss for a label.
+
 Their *share* goes by cohorts, which are runs of predictions. A cohort is mature once labels are coming for predictions
 that are younger than it by more than the usual delay. Its share then counts as final.
 """
@@ -12,7 +14,7 @@ from typing import TYPE_CHECKING, Final, final
 from librt.vecs import append, vec
 
 from cpstream.config import CalibratorConfig
-from cpstream.events.decoded import Case, Prediction
+from cpstream.events.decoded import Case, Observation
 from cpstream.monitors.base import Monitor
 from cpstream.monitors.feed import HOUR, Rhythm, Share
 from cpstream.monitors.periods import Pace, Sum
@@ -42,7 +44,8 @@ class LateLabels(Monitor):
         self._timeout: float = config.label_timeout or 0.0
         self._max_silence: float = config.max_silence or 0.0
         self._period: float = config.period
-        self._goes_by_share = config.label_default is None
+        self._goes_by_share = config.label_default is None and not config.proxy
+        self._of_proxies: bool = config.proxy
         self.pauses = Rhythm(HOUR)
         self._start()
 
@@ -65,10 +68,12 @@ class LateLabels(Monitor):
 
     @classmethod
     def applies(cls, config: CalibratorConfig, group: str | None) -> bool:
-        return group is None and config.label_timeout is not None
+        return group is None and (config.label_timeout is not None or config.proxy)
 
     def arrived(self, window: "Window", case: Case, clock: float) -> None:
-        if not isinstance(case, Prediction) or not clock:
+        if isinstance(case, Observation) and self._of_proxies:
+            self.labelled(window, math.nan, clock)
+        if isinstance(case, Observation) or not clock:
             return
         if self.label_at == math.inf:
             self.label_at = clock + self._timeout

@@ -249,7 +249,6 @@ _PERIODS = 20
 
 
 def recent_fields(levels: Log, confidence: float, max_loss: float) -> Fields:
-    """The interval is the wider of two: from the number of cases, and from the spread between the periods."""
     start = max(levels.start, levels.end - _PERIODS)
     rows = [dict(zip(levels.names, row, strict=True)) for row in levels.rows(start, levels.end).tolist()]
     fields: Fields = {}
@@ -261,16 +260,25 @@ def recent_fields(levels: Log, confidence: float, max_loss: float) -> Fields:
         return fields
 
     risk = min(sum(row["loss"] for row in rows) / judged, max_loss)
-    level = (1 + confidence) / 2
-    low, high = _by_count(risk / max_loss, sum(row["effective"] for row in rows), level)
-    margin = 0.0
-    if len(rows) > 1:
-        spread = math.hypot(*((row["loss"] - risk * row["judged"]) / judged for row in rows))
-        margin = float(special.stdtrit(len(rows) - 1, level)) * spread * math.sqrt(len(rows) / (len(rows) - 1))
-    fields["recent_risk"] = risk
-    fields["recent_risk_low"] = max(min(low * max_loss, risk - margin), 0.0)
-    fields["recent_risk_high"] = min(max(high * max_loss, risk + margin), max_loss)
+    spread = math.hypot(*((row["loss"] - risk * row["judged"]) / judged for row in rows))
+    low, high = risk_interval(risk, sum(row["effective"] for row in rows), spread, len(rows), confidence, max_loss)
+    fields.update({"recent_risk": risk, "recent_risk_low": low, "recent_risk_high": high})
     return fields
+
+
+def risk_interval(
+    risk: float, cases: float, spread: float, periods: int, confidence: float, max_loss: float
+) -> tuple[float, float]:
+    """The wider of two: from the number of cases, and from the spread between the periods.
+
+    `spread` is the root of the summed squares of each period's loss less its share, over the whole weight.
+    """
+    level = (1 + confidence) / 2
+    low, high = _by_count(risk / max_loss, cases, level)
+    margin = 0.0
+    if periods > 1:
+        margin = float(special.stdtrit(periods - 1, level)) * spread * math.sqrt(periods / (periods - 1))
+    return max(min(low * max_loss, risk - margin), 0.0), min(max(high * max_loss, risk + margin), max_loss)
 
 
 def _by_count(share: float, cases: float, level: float) -> tuple[float, float]:

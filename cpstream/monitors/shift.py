@@ -18,7 +18,7 @@ _LARGEST: Final = 1e100  # predictions are clipped to it, so that their means st
 
 @final
 class Shift(Monitor):
-    """Opens the incident `shifted`. It watches one number of each prediction, in periods of its own."""
+    """Opens the incident `shifted`. It watches one number of each prediction, or each proxy, in periods of its own."""
 
     name = "shift"
     stored = ("open", "levels", "usual")
@@ -26,21 +26,24 @@ class Shift(Monitor):
     def __init__(self, config: CalibratorConfig, group: str | None, now: float) -> None:
         self._pace = Pace(config)
         self._of_certainty = not config.rules.judges_every_case
+        self._of_proxies: bool = config.proxy
         self.open = Period()
         self.levels = Log(SPREADS, name="predictions")
         self.usual = Usual("usual_predictions")
 
     @classmethod
     def applies(cls, config: CalibratorConfig, group: str | None) -> bool:
-        return group is None and config.label_timeout is not None
+        return group is None and (config.label_timeout is not None or config.proxy)
 
     def arrived(self, window: "Window", case: Case, clock: float) -> None:
-        forecast = case.forecast if isinstance(case, (Prediction, Observation)) else None
-        if forecast is None or case.is_holdout:
+        watched = math.nan if isinstance(case, Observation) else case.proxy
+        if not self._of_proxies and isinstance(case, (Prediction, Observation)) and case.forecast is not None:
+            watched = self._watched(case.forecast)
+        if math.isnan(watched) or case.is_holdout:
             return
         health = window.health
         period = self.open
-        period.add(self._watched(forecast), 1.0, health.threshold, clock)
+        period.add(watched, 1.0, health.threshold, clock)
         if self._pace.is_over(period.start, period.cases, clock):
             self.open = Period()
             append_period(self.levels, period.spread())

@@ -104,9 +104,9 @@ def mostly_outside(series: Log, low: float, high: float) -> bool:
 
 
 def _is_surely_above(series: Log, most: int, standard_errors: float, limit: float) -> bool:
-    """The mean of the last ten to `most` means."""
+    """The mean of the last ten to `most` means. That of the last ten must be above too, so a mended fault ends."""
     count = min(len(series), most)
-    if count < _FEWEST:
+    if count < _FEWEST or not _mean_of_last(series, _FEWEST) > limit:
         return False
     mean = _mean_of_last(series, count)
     squares = 0.0

@@ -8,8 +8,8 @@ from librt.vecs import vec
 from cpstream.containers import Log
 from cpstream.monitors.periods import CASES, CHANGES, HIGH, LOW, MEAN, START, THRESHOLD
 from cpstream.monitors.symptoms import LATEST, Incident, mostly_outside, since_onset
+from cpstream.schema import DAY
 
-DAY: Final = 86_400.0
 FEWEST_USUAL: Final = 10
 
 _MOST_USUAL: Final = 200
@@ -94,7 +94,7 @@ class Usual:
         means = self._sorted("mean")
         low = _quantile(means, 0.05)
         high = _quantile(means, 0.95)
-        margin = max((high - low) / 4, _quantile(self._sorted("range"), 0.5) / 10)
+        margin = max((high - low) / 2, _quantile(self._sorted("range"), 0.5) / 10)
         if not mostly_outside(levels, low - margin, high + margin) and self.collapsed(levels) is None:
             return None
         return since_onset(levels, _quantile(means, 0.5), LATEST)

@@ -12,8 +12,9 @@ from typing import IO, Any
 import msgpack
 
 from cpstream.errors import CpstreamError
+from cpstream.schema import CASE_STREAMS
 from cpstream.store import peeking, records
-from cpstream.store.keys import Keys
+from cpstream.store.keys import Keys, literally
 from cpstream.store.operations import split
 from cpstream.store.peeking import at_rest
 from cpstream.store.requests import Refused, Request, Script, TooLarge, request, unless_failed
@@ -88,8 +89,9 @@ def _check(file: IO[bytes], size: int, path: Path) -> None:
 # The derived keys are left out, since an owner writes them from the state.
 
 
-HASHES = ("state", "window", "pending", "skipped")
-STREAMS = ("events", "changes", "timeline")
+HASHES = ("state", "window", "pending", "skipped", "days")
+STREAMS = ("events", "changes", "timeline", *CASE_STREAMS)
+"""Besides the groups' timelines."""
 
 _PIECE = 500  # entries
 
@@ -131,7 +133,9 @@ def _write(server: Server, keys: Keys, file: IO[bytes]) -> dict[str, Any]:
     halves = server.call(request("HLEN", keys.pending)) - bool(stamps[2])
     records.check_parts(keys, head, stamps, halves)
 
-    infos = {part: stream_info(server, keys.base + part) for part in STREAMS}
+    of_groups = server.scan(keys.state, literally(keys.timeline) + ":*")
+    parts = [*STREAMS, *sorted(key.decode().removeprefix(keys.base) for key in of_groups)]
+    infos = {part: stream_info(server, keys.base + part) for part in parts}
     last_id = infos["events"].get("last-generated-id", b"").decode() or head["position"]["cursor"]
     about = {"name": keys.name, "format": version, "time": server.time(keys.state), "last_id": last_id}
     hashes = [_hash(server, keys.base + part, part) for part in HASHES]
@@ -191,7 +195,7 @@ _LOST = (
     "Redis lost some of the import on the way: it evicted it, being near maxmemory, or it failed over. "
     "Nothing was changed: see that it has room, and try again"
 )
-_STAGED_SECONDS = 600  # after the import's last write
+_STAGED_SECONDS = 3600  # after a key's last write
 
 
 class Import:
@@ -208,14 +212,14 @@ class Import:
         _finish(server, keys, {}, {})
         token = secrets.token_hex(4)
         staged = {part: f"{keys.base}import:{token}:{part}" for part in (*HASHES, *STREAMS)}
-        keep = [request("EXPIRE", key, _STAGED_SECONDS) for key in staged.values()]
-        lengths = {}
+        lengths = dict.fromkeys(staged, 0)
         try:
             for record in self._records:
+                key = staged.setdefault(record[1], f"{keys.base}import:{token}:{record[1]}")
                 if record[0] == "length":
                     lengths[record[1]] = record[2]
                 else:
-                    for reply in server.call_all([*_writes(staged[record[1]], record), *keep]):
+                    for reply in server.call_all([*_writes(key, record), request("EXPIRE", key, _STAGED_SECONDS)]):
                         unless_failed(reply)
             _finish(server, keys, staged, lengths)
         except Refused as refusal:

@@ -1,6 +1,7 @@
 """From what the core has changed to the scripts that store it. The cost follows the change, not the state."""
 
 import secrets
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -12,7 +13,7 @@ from cpstream.containers import Log
 from cpstream.core.changes import Changes
 from cpstream.core.core import Core
 from cpstream.core.window import Window
-from cpstream.schema import MAX_CHANGES, MAX_REJECTED, spell
+from cpstream.schema import CASE_STREAMS, MAX_CHANGES, MAX_REJECTED, spell
 from cpstream.store import journal, operations, records
 from cpstream.store.keys import Keys
 from cpstream.store.operations import Operation, set_fields, split
@@ -133,13 +134,33 @@ class CommitBuilder:
 
         for key in obsolete:
             yield ("UNLINK", key)
-        for _, entry in changes.timeline[-self._config.timeline :]:
-            spelled = [part for name, value in entry.items() for part in (name, spell(value))]
-            yield operations.append(keys.timeline, self._config.timeline, spelled)
+        yield from self._history(changes)
         for flat in rejected:
             yield operations.append(keys.rejected, MAX_REJECTED, flat)
         yield ("HSET", keys.state, *self._head(stamp))
         yield from self._reader.trimming()
+
+    def _history(self, changes: Changes) -> Iterator[Operation]:
+        """The timelines, the sample of cases and the days' totals."""
+        keys = self._keys
+        core = self._core
+        later = Counter(entry.stream for entry in changes.entries)
+        has_cases = any(stream in later for stream in CASE_STREAMS)
+        for entry in changes.entries:
+            later[entry.stream] -= 1
+            if not entry.cap or later[entry.stream] < entry.cap:  # or the later ones would push it out at once
+                flat = [part if isinstance(part, bytes) else spell(part) for part in chain(*entry.fields.items())]
+                yield operations.append(keys.base + entry.stream, entry.cap, flat)
+        if has_cases and core.sample is not None:
+            current = core.sample.current
+            yield operations.share_room(keys.cases[1 - current], keys.cases[current], self._config.cases)
+        for group in {window.group for window in changes.removed}:
+            if group is not None and not any(group in model.groups for model in core.models.all):
+                yield ("UNLINK", keys.timeline_of(group))
+        for day, totals in changes.days.items():
+            if totals is not None:
+                yield operations.put(keys.days, str(day), totals)
+        yield from split("HDEL", keys.days, [str(day) for day, totals in changes.days.items() if totals is None])
 
     def _new_settings(self) -> list[str | bytes]:
         """The fields and values that hold the settings, unless they are stored already."""

@@ -1,8 +1,9 @@
 """The stream of changes and the timeline: their entries, and reading them back."""
 
+import bisect
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -34,8 +35,9 @@ def describe(entry: Mapping[str, str]) -> str:
         return _describe_incident(entry, about)
     if "method" in entry:
         about += f", {entry['method']} at alpha {entry['alpha']}"
+    verdict = f"its verdict was `{entry['verdict']}`" if "verdict" in entry else ""
     what = f"{entry.get('type', 'change').replace('_', ' ')} at stream ID {entry.get('id')}{about}"
-    return f"{what}: " + "; ".join(filter(None, (entry.get("detail"), _moves(entry))))
+    return f"{what}: " + "; ".join(filter(None, (entry.get("detail"), verdict, _moves(entry))))
 
 
 def _describe_incident(entry: Mapping[str, str], about: str) -> str:
@@ -65,22 +67,47 @@ def _moves(entry: Mapping[str, str]) -> str:
     return ", ".join(moves)
 
 
-def timeline_at(server: Server, keys: Keys, time: float, model: str | None) -> dict[str, str]:
-    """The timeline's last entry up to this time, for one model: by default the one that was live then."""
+def timeline_at(server: Server, keys: Keys, time: float, model: str | None, group: str | None) -> dict[str, str]:
+    """The timeline's entry for the period that holds this time, for one model: by default the one that was live then.
+
+    For the period that is still open, it has the window's thresholds as they are now, and no `time`.
+    """
     current = published.read(server, keys).current
-    timeline = list(entries(server, keys.timeline))
     if model is None and "models" in current:
         model = live_at(list(read(server, keys)), time, current["model"])
-        if model != current["model"] and all(entry["model"] != model for entry in timeline):
-            raise NotFound(f"the timeline of {keys.name} has no entry of the model that was live then; name a model")
-    own = [entry for entry in timeline if model in (None, entry["model"])]
-    earlier = [entry for entry in own if float(entry["time"]) <= time]
-    if earlier:
-        return earlier[-1]
-    whose = f"the timeline of {keys.name}" + (f" for the model {model!r}" if model else "")
-    if own:
-        raise NotFound(f"{whose} begins later, at {moment(own[0]['time'])}")
-    raise NotFound(f"{whose} is empty; it gains an entry when a period closes")
+    own = [entry for entry in entries(server, keys.timeline_of(group)) if model in (None, entry["model"])]
+    whose = f"the timeline of {keys.name}" + "".join(
+        f" for the {what} {name!r}" for what, name in (("model", model), ("group", group)) if name
+    )
+    if not own:
+        raise NotFound(f"{whose} is empty; it gains an entry when a period closes")
+    begins = float(own[0].get("start", own[0]["time"]))
+    if time < begins:
+        raise NotFound(f"{whose} begins later, at {moment(begins)}")
+    for entry in own:
+        if float(entry["time"]) > time:
+            return entry
+
+    hashes = published.read(server, keys, [] if group is None else [group], model or None)
+    now = hashes.pooled if group is None else hashes.groups.get(group)
+    if now is None:
+        raise NotFound(f"{whose} ends earlier, at {moment(own[-1]['time'])}")
+    ends = sorted([now["threshold"], own[-1].get(f"threshold:{now['main']}", now["threshold"])], key=float)
+    found = {name: text for name, text in now.items() if name.startswith("threshold:") or name in ("main", "model")}
+    return found | {"start": own[-1]["time"], "threshold_low": ends[0], "threshold_high": ends[1]}
+
+
+def of_the_live_model(
+    entries: Iterable[Mapping[str, str]], changes: Sequence[Mapping[str, str]], current: Mapping[str, str]
+) -> list[Mapping[str, str]]:
+    """Of some periods or incidents, those whose model was live at their time. They come in order of time."""
+    in_order = sorted(entries, key=_time)
+    if "models" not in current:
+        return in_order
+    switches = sorted(filter(makes_a_model_live, changes), key=_time)
+    live = [live_at(switches, -math.inf, current["model"]), *(switch["model"] for switch in switches)]
+    times = list(map(_time, switches))
+    return [entry for entry in in_order if entry["model"] == live[bisect.bisect(times, _time(entry))]]
 
 
 def makes_a_model_live(change: Mapping[str, str]) -> bool:
@@ -116,10 +143,19 @@ def read(server: Server, keys: Keys) -> Iterator[dict[str, str]]:
 
 def entries(server: Server, key: str) -> Iterator[dict[str, str]]:
     """All of a stream's, oldest first."""
+    return map(published.decoded, _flat_entries(server, key, 500))
+
+
+def values(server: Server, key: str) -> Iterator[bytes]:
+    """The same for a stream whose entries have one field each."""
+    return (flat[1] for flat in _flat_entries(server, key, 2000))
+
+
+def _flat_entries(server: Server, key: str, at_a_time: int) -> Iterator[list[bytes]]:
     start = b"-"
-    while found := server.call(request("XRANGE", key, start, "+", "COUNT", 500)):
+    while found := server.call(request("XRANGE", key, start, "+", "COUNT", at_a_time)):
         for _, flat in found:
-            yield published.decoded(flat)
+            yield flat
         start = b"(" + found[-1][0]
 
 
@@ -188,6 +224,13 @@ def fold(entries: Sequence[Recorded]) -> list[Item]:
             repeated[model, group] = item
             kept.append(item)
     return kept
+
+
+def incidents(entries: Sequence[Recorded]) -> list[Item]:
+    """Each with its end, in the order in which they were recorded."""
+    items = [Item(entry) for entry in entries]
+    _incidents(items)
+    return [item for item in items if item.entry.get("type") == "incident"]
 
 
 def _incidents(items: Sequence[Item]) -> defaultdict[tuple[str, str], list[Item]]:

@@ -3,7 +3,7 @@
 import re
 
 from cpstream.errors import ConfigError
-from cpstream.schema import name_problem
+from cpstream.schema import CASE_STREAMS, name_problem
 
 DEFAULT_PREFIX = "cpstream"
 
@@ -41,6 +41,8 @@ class Keys:
         self.rejected = self.base + "rejected"
         self.changes = self.base + "changes"
         self.timeline = self.base + "timeline"
+        self.days = self.base + "days"
+        self.cases = [self.base + part for part in CASE_STREAMS]
         self.groups = self.base + "groups"
 
         self.state = self.base + "state"
@@ -56,6 +58,9 @@ class Keys:
 
     def current(self, group: str | None = None) -> str:
         return self.base + ("current" if group is None else f"current:{group}")
+
+    def timeline_of(self, group: str | None) -> str:
+        return self.timeline if group is None else f"{self.timeline}:{group}"
 
     def scores(self, group: str | None = None) -> str:
         return self.base + ("scores" if group is None else f"scores:{group}")

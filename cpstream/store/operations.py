@@ -47,6 +47,16 @@ def append(stream: str, longest: int, flat: Iterable[Any]) -> Operation:
     return "append", stream, "MAXLEN", str(longest), "*", *flat
 
 
+def share_room(stream: str, other: str, room: int) -> Operation:
+    """Trim a stream, so that it and another have at most this many entries between them."""
+    return "share_room", stream, other, room
+
+
+def put(key: str, field: str, value: str) -> Operation:
+    """Set a field of a hash, replacing whatever else has its key."""
+    return "put", key, field, value
+
+
 def heartbeat(key: str) -> Operation:
     """Set `heartbeat_at` and `lag` in this hash."""
     return "heartbeat", key

@@ -195,12 +195,14 @@ class Intake(NamedTuple):
 
 def intake(server: Server, keys: Keys) -> Intake:
     """Refuses a calibrator that reads someone else's stream, since it would never see what we append."""
-    asked = "schema", "max_weight", "fields", "model", "models", "stream", "classes"
-    schema, weights, fields, model, models, stream, classes = server.call(request("HMGET", keys.current(), *asked))
+    asked = "schema", "max_weight", "fields", "model", "models", "stream", "classes", "segments"
+    found = server.call(request("HMGET", keys.current(), *asked))
+    schema, weights, fields, model, models, stream, classes, segments = found
     if stream:
         raise not_ours(keys, stream.decode())
     live = (model or b"").decode(errors="replace")
-    naming = Naming(json.loads(fields or "{}"), classes=json.loads(classes or "[]") if schema else None)
+    known = json.loads(classes or "[]") if schema else None
+    naming = Naming(json.loads(fields or "{}"), classes=known, segments=json.loads(segments or "[]"))
     return Intake(bool(schema), bool(weights), naming, live, models and json.loads(models))
 
 
@@ -237,11 +239,11 @@ def drop(server: Server, keys: Keys, keep_events: bool) -> None:
     """
     server.call_all([request("HSET", keys.lease, "owner", "drop", "token", ""), request("PEXPIRE", keys.lease, 60_000)])
     own = [keys.lease, keys.state, keys.window, keys.pending, keys.journal]
-    own += [keys.rejected, keys.changes, keys.timeline, keys.groups, keys.rebuild]
+    own += [keys.rejected, keys.changes, keys.timeline, keys.groups, keys.rebuild, keys.days, *keys.cases]
     try:
         if not keep_events and server.call(request("EXISTS", keys.events)):
             own += [keys.events, keys.skipped]
-        derived = list(derived_keys(server, keys))
+        derived = [*derived_keys(server, keys), *server.scan(keys.state, literally(keys.timeline) + ":*")]
         server.call(request("UNLINK", keys.current()))
         for start in range(0, len(derived), 1000):
             server.call(request("UNLINK", *derived[start : start + 1000]))

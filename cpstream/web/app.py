@@ -29,6 +29,7 @@ def build_app(service: Service) -> Starlette:
     routes = [
         Route("/v1/calibrators/{name}/threshold", lookups.threshold),
         Route("/v1/calibrators/{name}/thresholds", lookups.thresholds),
+        Route("/v1/calibrators/{name}/predict", lookups.predict, methods=["POST"]),
         Route("/v1/calibrators/{name}/events", Writer(service).events, methods=["POST"]),
         Route("/v1/calibrators/{name}", lookups.state),
         Route("/v1/calibrators", lookups.Listing(service).calibrators),
@@ -89,7 +90,7 @@ class TokenCheck:
         self._is_private = is_private
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_read = scope["method"] in _READS
+        is_read = scope["method"] in _READS or scope["path"].endswith("/predict")
         if scope["path"].startswith("/calibrators/"):  # a page, which shows what producers sent only with the token
             scope["has_token"] = self._has_token(scope, is_read)
         asks_to_sign_in = "has_token" in scope and b"sign-in" in scope["query_string"]

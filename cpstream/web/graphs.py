@@ -1,6 +1,5 @@
 """The graphs on a calibrator's page. They follow whichever model was live at each time, as its services did."""
 
-import bisect
 import io
 import math
 import warnings
@@ -48,18 +47,6 @@ class Mark(NamedTuple):
     colour: str
 
 
-def of_the_live_model(entries: Sequence[Recorded], changes: Sequence[Recorded], current: View) -> list[Recorded]:
-    """Of some periods or incidents, those whose model was live at their time. They come in order of time."""
-    entries = sorted((entry for entry in entries if 0 <= _time(entry) < _LAST_TIME), key=_time)
-    if "models" not in current.fields:
-        return entries
-    switches = sorted(filter(history.makes_a_model_live, changes), key=_time)
-    first = history.live_at(switches, -math.inf, current.model)
-    live = [first, *(switch["model"] for switch in switches)]
-    times = list(map(_time, switches))
-    return [entry for entry in entries if entry["model"] == live[bisect.bisect(times, _time(entry))]]
-
-
 def graphs(periods: Sequence[Recorded], changes: Sequence[Recorded], current: View) -> list[Graph]:
     """There must be at least one period. Matplotlib has global settings, so only one thread may call this at a time."""
     start = _time(periods[0])
@@ -96,7 +83,7 @@ def marks(changes: Sequence[Recorded], current: View) -> list[Mark]:
     """The onsets of incidents, and what people did, in order of time."""
     found = []
     opened = [change for change in changes if change["type"] == "incident"]
-    for incident in of_the_live_model(opened, changes, current):
+    for incident in history.of_the_live_model(opened, changes, current.fields):
         found.append(Mark(float(incident["onset"]), _whose(incident) + incident["health"], _RED))
     for change in changes:
         if change["type"] == "promotion":

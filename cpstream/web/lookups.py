@@ -10,21 +10,28 @@ import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
+from urllib.parse import urlencode
 
+import numpy as np
 import orjson
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from cpstream.client.answers import Question
 from cpstream.client.lookups import Snapshot, only
 from cpstream.client.state import State, target_text
 from cpstream.errors import Unavailable
+from cpstream.schema import as_json
 from cpstream.store import published
 from cpstream.store.requests import unless_failed
-from cpstream.web.service import NO_CACHE, Query, Service, json_reply, number, query_of, service_of
+from cpstream.web.service import NO_CACHE, Query, Service, json_reply, number, parse_query, query_of, service_of
 
 THRESHOLD_PARAMETERS = Query._fields
 THRESHOLDS_PARAMETERS = tuple(name for name in Query._fields if name != "group")
 STATE_PARAMETERS = ("group", "model")
+MAX_PREDICT_BYTES = 128 << 10
+"""So that working out one request's answers holds the others up for some milliseconds at most."""
 
 
 async def threshold(request: Request) -> Response:
@@ -47,6 +54,35 @@ async def thresholds(request: Request) -> Response:
     if f'"{digest}"' in held or held.strip() == "*":
         return Response(status_code=304, headers=headers)
     return json_reply(content | {"age": snapshot.age, "lag": snapshot.pooled.lag}, headers=headers)
+
+
+async def predict(request: Request) -> Response:
+    """The body has the client's arguments."""
+    query_of(request, ())
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_PREDICT_BYTES:
+            raise HTTPException(413, f"the body is longer than {MAX_PREDICT_BYTES} bytes")
+    try:
+        fields = orjson.loads(body)
+        if not isinstance(fields, dict):
+            raise TypeError("the body must be a JSON object")
+        named = {name: fields.pop(name) for name in Query._fields if fields.get(name) is not None}
+        query = parse_query(urlencode(named).encode(), THRESHOLD_PARAMETERS)
+        inputs: Any = {name: value for name, value in fields.items() if value is not None}
+        inputs |= {"fallback": query.fallback, "default": query.default}
+        question = Question(await _snapshot(request, (), query), query.group or None, inputs)
+        snapshot = await _snapshot(request, question.groups, query)
+        answer = question.answer(snapshot, query.alpha, query.method)
+    except (TypeError, ValueError) as error:
+        raise HTTPException(400, str(error)) from None
+    parts = {
+        name: np.asarray(part).tolist() if name in ("lower", "upper", "act") else part
+        for name, part in vars(answer).items()
+    }
+    content = as_json({name: part for name, part in parts.items() if part is not None}) | _subject(snapshot, query)
+    return json_reply(content | {"age": snapshot.age, "lag": snapshot.pooled.lag}, headers=NO_CACHE)
 
 
 async def state(request: Request) -> Response:

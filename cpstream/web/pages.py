@@ -22,7 +22,7 @@ from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
 from cpstream import wording
-from cpstream.client import explanation, reports
+from cpstream.client import reports, sentences
 from cpstream.client.reports import Report
 from cpstream.errors import ConfigError, NotFound, Unavailable
 from cpstream.schema import MAX_CHANGES, parse_id
@@ -210,7 +210,7 @@ def calibrator(server: Server, keys: Keys, periods: int) -> dict[str, Any]:
         "current": report.current,
         "standing": _standing(report),
         "is_up_to_date": report.is_up_to_date,
-        "paragraphs": explanation.status(report),
+        "paragraphs": sentences.status(report),
         "groups": [TableRow(name, reports.group_cells(group), report.is_up_to_date) for name, group in worst],
         "models": _models(report),
     }
@@ -242,7 +242,7 @@ def _models(report: Report) -> list[TableRow]:
     ]
     for model in report.challengers:
         cells = {"verdict": model.verdict or "undecided", **reports.window_cells(model)}
-        cells[""] = explanation.difference_of(model)
+        cells[""] = sentences.difference_of(model)
         found.append(TableRow(model.model, cells, report.is_up_to_date))
     return found
 
@@ -254,7 +254,7 @@ def _from_the_streams(server: Server, keys: Keys, report: Report, most: int) -> 
     current = report.current
     models = max(len(report.models), 1)
     timeline = [entry for _, entry in history.latest(server, keys.timeline, min(most * models, _MOST_ENTRIES))]
-    periods = graphs.of_the_live_model(timeline, changes, current)[-most:]
+    periods = history.of_the_live_model(timeline, changes, current.fields)[-most:]
     return {
         "periods": periods,
         "graphs": graphs.graphs(periods, changes, current) if periods else [],

@@ -79,11 +79,11 @@ class Query(NamedTuple):
 
 def query_of(request: Request, allowed: tuple[str, ...]) -> Query:
     """A parameter that is unknown or given twice is refused, since passing over it would answer another question."""
-    return _parse(request.scope["query_string"], allowed)
+    return parse_query(request.scope["query_string"], allowed)
 
 
 @lru_cache(maxsize=4096)  # parsing takes longer than a cached look-up does
-def _parse(raw: bytes, allowed: tuple[str, ...]) -> Query:
+def parse_query(raw: bytes, allowed: tuple[str, ...]) -> Query:
     if len(raw) > MAX_QUERY_BYTES:
         raise HTTPException(400, f"the query is longer than {MAX_QUERY_BYTES} bytes")
     try:

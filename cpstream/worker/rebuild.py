@@ -18,7 +18,7 @@ from cpstream.core.snapshot import calibrator_fields
 from cpstream.core.window import Window
 from cpstream.events.decode import Decoder, EntryDecoder
 from cpstream.events.decoded import Case, Event, Label, Observation, Prediction
-from cpstream.schema import LAST_ID, Reason, StreamId, parse_id, spell
+from cpstream.schema import DAY, LAST_ID, Reason, StreamId, parse_id, spell
 from cpstream.store import published, rebuilds
 from cpstream.store.keys import Keys
 from cpstream.store.loading import Loaded, Rebuilding, empty_core, read_hashes, restore
@@ -141,6 +141,8 @@ def build(server: Server, keys: Keys, old: CalibratorConfig, new: CalibratorConf
     after.collect()
 
     built = Built(before, after, position, asked, held, survey)
+    after.ledger = before.ledger  # which, like the timeline, says what was served
+    after.sample = before.sample or after.sample
     _keep_remembered_ids(built)
     # Skipping moves drift alarms, time-outs and more. But a stream that is read whole, as before, can lose nothing.
     if not held.is_whole or missed or new != old or count_rejected(after) > count_rejected(before):
@@ -249,7 +251,9 @@ class Rebuild:
         for change in changes.records:
             if self.is_new(change.id) or change.type in _OWN_RECORDS:
                 self._news.record(change, change.id, change.at, change.model, change.group)
-        self._news.timeline += [(closed_at, entry) for closed_at, entry in changes.timeline if self.is_new(closed_at)]
+        self._news.entries += [entry for entry in changes.entries if self.is_new(entry.id)]
+        seen_until = self.why.seen_until[0] / 1000
+        self._news.days |= {day: totals for day, totals in changes.days.items() if (day + 1) * DAY > seen_until}
 
     def _has_fewer_events(self) -> bool:
         """Whether the model that was live has."""

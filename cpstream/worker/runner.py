@@ -300,7 +300,8 @@ class Runner:
             self._unsaved.warning = reading.warning
             self._core.tallies.stream_replaced_at = reading.now
         if reading.missed:
-            self._core.miss(reading.missed, reading.now)
+            next_at = parse_id(reading.entries[0][0])[0] / 1000 if reading.entries else reading.now
+            self._core.miss(reading.missed, reading.now, next_at)
 
         took = time.monotonic() - began
         aim = max(seconds, self._worthwhile_seconds())

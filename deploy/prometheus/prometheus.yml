@@ -23,7 +23,7 @@ scrape_configs:
           duplicates_total|effective_n|event_timestamp_seconds|events_total|expired_timestamp_seconds|\
           expired_total|failing|group_health|group_judged_loss_total|group_judged_pooled_loss_total|\
           group_judged_pooled_total|group_judged_total|groups_harmed|groups_overflow_total|groups_unhealthy|\
-          health|health_observed|max_silence_seconds|\
+          health|health_observed|max_silence_seconds|proxy_bound|\
           health_usual|heartbeat_timestamp_seconds|judged_loss_total|judged_size_total|judged_sized_total|\
           judged_total|label_timestamp_seconds|lossy_rebuild_timestamp_seconds|lplus_bound|main_info|mean|\
           missed_timestamp_seconds|missed_total|model_difference|model_difference_high|model_difference_low|\

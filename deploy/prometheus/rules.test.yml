@@ -224,6 +224,9 @@ tests:
       - {series: 'cpstream_lplus_bound{calibrator="warming"}', values: 1+0x20}
       - {series: 'cpstream_budget{calibrator="warming"}', values: 0.2+0x20}
       - {series: 'cpstream_health{calibrator="warming",state="warming"}', values: 1+0x20}
+      - {series: 'cpstream_lplus_bound{calibrator="judged"}', values: 0.3+0x20}
+      - {series: 'cpstream_proxy_bound{calibrator="judged"}', values: 0.19+0x20}
+      - {series: 'cpstream_budget{calibrator="judged"}', values: 0.2+0x20}
       - {series: 'cpstream_window_over_max{calibrator="warming"}', values: 0+0x20}
     alert_rule_test:
       - eval_time: 10m
@@ -236,7 +239,7 @@ tests:
             exp_annotations:
               summary: A model's mean loss may be over its budget.
               runbook_url: docs/monitoring.md#cpstreamboundoverbudget
-              description: The L+ bound of over is 0.3.
+              description: The bound on the mean loss of over is 0.3.
 
   - name: Drift
     interval: 1m

@@ -211,7 +211,7 @@ groups:
     rules:
       - alert: CpstreamBoundOverBudget
         expr: |
-          max by (job, calibrator) ((cpstream_lplus_bound < Inf) > cpstream_budget)
+          max by (job, calibrator) (((cpstream_proxy_bound or cpstream_lplus_bound) < Inf) > cpstream_budget)
           unless on (job, calibrator) (cpstream_health{state="warming"} or cpstream_window_observations == 0)
         for: 15m
         labels:
@@ -219,7 +219,7 @@ groups:
         annotations:
           summary: A model's mean loss may be over its budget.
           runbook_url: '{{ with query "cpstream:runbook" }}{{ first . | label "url" }}{{ end }}#cpstreamboundoverbudget'
-          description: 'The L+ bound of {{ $labels.calibrator }} is {{ printf "%.3g" $value }}.'
+          description: 'The bound on the mean loss of {{ $labels.calibrator }} is {{ printf "%.3g" $value }}.'
 
       - alert: CpstreamBoundInfinite
         expr: max by (job, calibrator) (cpstream_lplus_bound) == Inf

@@ -105,7 +105,7 @@ def test_predictions_that_find_no_room():
 
 def test_entries_that_were_trimmed_unread():
     engine = run(scores(0, 101))
-    engine.core.miss(400, START + 600)
+    engine.core.miss(400, START + 600, START + 600)
     assert (verdict(engine), engine["health_observed"]) == ("dropped", 1)
 
 

@@ -28,7 +28,7 @@ class Recording(Engine):
             self.core.take(event)
         changes = self.core.collect()
         self.changes += changes.records
-        self.timeline += [entry for _, entry in changes.timeline]
+        self.timeline += [entry.fields for entry in changes.entries if entry.stream == "timeline"]
         return self
 
     def incidents(self):
@@ -61,7 +61,7 @@ def by_window(records):
 def assert_same_entries(expected, found):
     for wanted, got in zip(expected, found, strict=False):
         assert not differences(wanted, got), got
-        assert wanted.keys() | {"id"} == got.keys()
+        assert wanted.keys() | {"id"} == got.keys() - {"day_so_far", "unused", "unlabelled"}
     assert len(found) == len(expected)
 
 

@@ -49,7 +49,7 @@ def test_the_relabelling_keeps_just_what_the_rules_and_the_dashboard_use():
 
 
 SETTINGS = {
-    "broken": {"max_silence": "1h"},
+    "broken": {"max_silence": "1h", "proxy": True},
     "m": {"budget": 0.6, "max_models": 2, "period": "0s"},
     "serving": {"label_timeout": "1h", "max_models": 2, "period": "0s"},
     "sampled": {"max_weight": 10},

@@ -107,7 +107,7 @@ def _event(rng, table, serial):
 KINDS = "score", "loss", "curve", "decision"
 FEATURES = "aci", "weights", "groups", "models", "late labels", "served", "holdout", "resets", "max_age"
 TROUBLES = [("well", 175), ("hopeless", 25), ("well", 100), ("flat", 110), ("well", 190)]
-TROUBLES += [("raised", 100), ("high", 100), ("rising", 100), ("well", 380)]
+TROUBLES += [("raised", 330), ("high", 100), ("rising", 100), ("well", 380)]
 """How many events each stretch has, where a period takes about 13."""
 
 
@@ -169,7 +169,7 @@ def _troubled_value(rng, kind, stretch, serial):
     if stretch == "high":
         value = rng.randrange(40, 56) / 64
     if stretch == "rising":
-        value = serial / 512 - 0.625
+        value = (serial - 230) / 512 - 0.625
     if kind == "decision":
         is_wrong = serial % 4 < {"flat": 0, "well": 1, "raised": 2}.get(stretch, 4)
         has_doubts = is_wrong and stretch in ("well", "raised")

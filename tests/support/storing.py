@@ -71,7 +71,7 @@ def send(server, name, events, **settings):
         pipeline.xadd(f"cpstream:{{{name}}}:events", event, id=f"{(START + second) * 1000}-0")
     pipeline.sadd("cpstream:calibrators", name)
     pipeline.execute()
-    Owner(server.url, name, **{"kind": "score", "period": "0s", "max_silence": "100000d"} | settings).catch_up()
+    Owner(server.url, name, **{"kind": "score", "period": "0s", "max_silence": "3650d"} | settings).catch_up()
 
 
 def raw_client(server):

@@ -30,7 +30,7 @@ SETTINGS = {
     "disguised": {"fields": {"reset": "group"}},
     "foreign": {"stream": "theirs"},
 }
-COMMANDS = ["reset", "cp_promote", "cp_reset_group", "cp_yet_to_be_invented"]
+COMMANDS = ["reset", "cp_segments", "cp_promote", "cp_reset_group", "cp_yet_to_be_invented"]
 GOOD = {"loss": 0.5}
 
 

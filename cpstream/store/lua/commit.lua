@@ -18,7 +18,7 @@ end
 -- Each of our own operations that writes, with a command that stands for it when rights are checked.
 local rights = {
   append = {'XADD', '*', 'f', 'v'}, trim = {'XTRIM', 'MAXLEN', '0'}, heartbeat = {'HSET', 'f', 'v'},
-  expect_members = {'ZADD', '0', 'm'},
+  expect_members = {'ZADD', '0', 'm'}, share_room = {'XTRIM', 'MAXLEN', '0'}, put = {'HSET', 'f', 'v'},
 }
 local allowed = {}
 for _, operation in ipairs(operations) do
@@ -69,6 +69,20 @@ function own.append(key, ...)
   if type(redis.pcall('XADD', key, ...)) == 'table' then  -- not a usable stream
     redis.call('UNLINK', key)
     redis.call('XADD', key, ...)
+  end
+end
+
+function own.share_room(key, other, room)
+  if type_of(key) ~= 'stream' then return end
+  local taken = type_of(other) == 'stream' and redis.call('XLEN', other) or 0
+  redis.call('XTRIM', key, 'MAXLEN', string.format('%d', math.max(room - taken, 0)))
+end
+
+-- The fields go into a hash that may have been replaced by something else.
+function own.put(key, ...)
+  if type(redis.pcall('HSET', key, ...)) == 'table' then
+    redis.call('UNLINK', key)
+    redis.call('HSET', key, ...)
   end
 end
 

@@ -257,7 +257,7 @@ class Shift:
         if len(usual) < FEWEST_USUAL:
             return None
         low, median, high = (quantile([period.mean for period in usual], level) for level in (0.05, 0.5, 0.95))
-        margin = max((high - low) / 4, quantile([period.range for period in usual], 0.5) / 10)
+        margin = max((high - low) / 2, quantile([period.range for period in usual], 0.5) / 10)
         if is_mostly_outside(self._periods, low - margin, high + margin) or collapsed(self._periods, usual):
             return departure(self._periods, median, SHORT_RUN)
         return None

@@ -86,6 +86,8 @@ class Health:
         """None while it is the moment at which a worker made the window."""
         self.onset = 0
         self.last_case_at = INF
+        self.stood = []
+        """The main threshold after each observation since the last period closed."""
         self._usual = Usual()
         self._forget()
 
@@ -129,6 +131,7 @@ class Health:
         if not self._settings.closes_period(self._open[0].clock, cases, case.clock):
             return None
         period = Period(self._open, self._settings)
+        period.thresholds, self.stood = self.stood, [self.threshold]
         self._open = []
         self._close(period, case.clock)
         return period
@@ -141,6 +144,7 @@ class Health:
 
     def reset(self, clock):
         self._thresholds.append(INF)
+        self.stood.append(INF)
         self.end_all(clock, "it was reset")
         self._usual.forget()
         self._forget()
@@ -326,7 +330,7 @@ def _level(series):
 
 
 def _is_surely_above(series, standard_errors, limit):
-    if len(series) < 10:
+    if len(series) < 10 or not _level(series[-10:]) > limit:
         return False
     variance = sum((each.mean - _level(series)) ** 2 for each in series) / (len(series) - 1)
     return _level(series) - standard_errors * math.sqrt(variance / len(series)) > limit

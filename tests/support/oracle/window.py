@@ -12,7 +12,7 @@ from tests.support.oracle import mathematics
 from tests.support.oracle.alarms import DriftAlarm, RiskAlarm
 from tests.support.oracle.health import Health
 from tests.support.oracle.mathematics import INF, StepCurve, curve_threshold, scalar_threshold
-from tests.support.oracle.periods import Case, mean_of, weight_of
+from tests.support.oracle.periods import Case, effective_count, mean_of, weight_of
 from tests.support.oracle.settings import ADAPTIVE
 
 NO_OFFER = (INF,) * 16  # longer than any method's own
@@ -36,6 +36,7 @@ class Window:
         self._settings, self.group = settings, group
         self.health = Health(settings, lambda fields: record(group, fields), clock)
         self.events, self.newest, self.last_id, self.updated_at = 0, None, "0-0", None
+        self._served, self._infinite = [], 0  # since the last period closed
         self._totals = Counter()  # by (field, target)
         watched = settings.drift and (group is None or settings.drift_groups)
         self.drift = DriftAlarm(group, settings) if watched else None
@@ -129,6 +130,7 @@ class Window:
             self._standing = self._exact_offers()
         if not settings.judges_periodically or self.events % settings.judge_every == 0:
             self.health.see_threshold(self._main_threshold(), len(self.rows) == settings.window, clock)
+        self.health.stood.append(self.health.threshold)
         return change
 
     def timeline_entry(self, period):
@@ -139,6 +141,16 @@ class Window:
         entry |= {name: mean for name, mean in means.items() if not math.isnan(mean)}
         entry["health"] = self.health.verdict(self._main_threshold())
         entry |= {f"threshold:{target}": offer[0] for target, offer in self._exact_offers().items()}
+        stood = [*period.thresholds, entry[f"threshold:{settings.main}"]]
+        entry |= {"threshold_low": min(stood), "threshold_high": max(stood), "start": period.start}
+        entry |= {"cases": period.cases, "main": str(settings.main), "target": period.alpha}
+        if settings.weighted:
+            entry["effective"] = float(effective_count([weight for _, weight in period.losses]))
+        served = [each for each in self._served if math.isfinite(each)]
+        entry |= {"infinite": self._infinite} | ({"served": sum(served) / len(served)} if served else {})
+        self._served, self._infinite = [], 0
+        if settings.budget is not None:
+            entry["budget"] = settings.budget
         if settings.kind == "loss":
             losses = [row.value for row in self.rows]
             rest = settings.max_loss, [row.weight for row in self.rows], settings.max_weight
@@ -182,6 +194,8 @@ class Window:
     def _case(self, event, clock, threshold, sizes):
         value = event.value[1] if self._settings.kind == "decision" else event.value
         has_served = event.served is not None
+        self._served += [event.served] * has_served
+        self._infinite += (event.served if has_served else threshold) == INF
         return Case(
             clock=clock,
             weight=event.weight or 1,

@@ -41,6 +41,8 @@ def explain(report: Report) -> list[str]:
     now = current.heartbeat_at + current.age
     whose = f"{name} as a whole" if current.groups_unhealthy else name
     paragraphs = [_health(whose, current, now), _threshold(current), " ".join(_about_the_window(current))]
+    if report.explanation and report.explanation.segments:
+        paragraphs.insert(1, f"Where: {report.explanation.sentences[1]} `cpstream explain {name}` says more.")
 
     unhealthy = [group for group in report.groups.values() if group.meaning.is_incident]
     unhealthy = [group for group in unhealthy if now - group.updated_at <= current.silence_limit]
@@ -126,6 +128,11 @@ def _about_the_window(window: View) -> Iterator[str]:
         yield f"The window's mean loss is {number(window.mean)}{budget}."
         cause = f", since max_loss is exceeded by {counted(window.over_max, 'observation')}" if window.over_max else ""
         yield f"Its L+ bound is {number(window.lplus_bound)}{cause}."
+    if window.proxy_estimate is not None and window.proxy_bound is not None:
+        yield (
+            f"With the judge's {window.proxy_n:,} proxies, the mean loss is {number(window.proxy_estimate)}, "
+            f"and at most {number(window.proxy_bound)}."
+        )
 
     sentence = f"The window has {counted(window.n, 'observation')}"
     if window.model:

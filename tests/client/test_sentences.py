@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from cpstream import Calibrator
-from cpstream.client.explanation import explain
 from cpstream.client.reports import Report
+from cpstream.client.sentences import explain
 from cpstream.client.state import View
 
 CERTAINTY = np.random.default_rng(0).random(5000)
