@@ -1,4 +1,4 @@
-"""Drawing graphs, for `replay --plot` and for the pages.
+"""Drawing graphs, for `replay --plot`.
 
 A `Panel` says what a graph holds, and `draw` puts it on Matplotlib's axes. Matplotlib is an extra, so only a caller
 that makes a figure imports it.
@@ -67,18 +67,15 @@ class Course(NamedTuple):
     """Those of L+: on the mean loss for kind `loss`, and otherwise on the risk at each threshold."""
     is_of_losses: bool
     budget: float | None
-    sizes: Floats | None = None
 
     def panels(self) -> list[Panel]:
-        """The graphs of a replay, and of a calibrator's page."""
+        """The graphs of a replay."""
         values = [self.values] if self.values else []
         empty = "no finite threshold"
         panels = [
             Panel("Threshold", [*lines(self.x, self.thresholds), *values], hides_outliers=True, when_empty=empty),
             Panel("Risk against its target", self.risks, self.targets, from_zero=True, when_empty="no case was judged"),
         ]
-        if self.sizes is not None and not np.isnan(self.sizes).all():
-            panels.append(Panel("Size of the sets", lines(self.x, {"period's mean": self.sizes}), from_zero=True))
         if self.bounds:
             budget = {f"budget {self.budget:g}": self.budget} if self.budget else {}
             about, levels = ("mean loss", budget) if self.is_of_losses else ("risk at each threshold", self.targets)

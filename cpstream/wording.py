@@ -17,7 +17,7 @@ class Meaning(NamedTuple):
     advice: str = ""
     """What to do. `{name}` stands for the calibrator's, and `{onset}` for when the trouble began."""
     figures: str = ""
-    """How to say what an incident has `observed`, and its target or `usual` level."""
+    """How to say an incident's `observed` and `usual` figures, or the same as a `share` and a `usual_share`."""
     is_incident: bool = True
     is_harm: bool = False
     """Whether a promise is being broken."""
@@ -33,7 +33,7 @@ HEALTHS = {
         f"Look in {_HISTORY} for what changed, and undo it if it is a fault. Once that is mended, "
         "`cpstream rebuild {name} --skip {onset}..now` takes the bad data out. If it is there to stay, "
         "the threshold catches up as the window turns over, and the method auto does so sooner.",
-        "a risk of {observed:.3g} against a target of {usual:.3g}",
+        "a risk of {observed} against a target of {usual}",
         is_harm=True,
         is_unfit=True,
     ),
@@ -41,7 +41,7 @@ HEALTHS = {
         "its mean loss is above the budget",
         f"No threshold can mend the model's own loss. Look in {_HISTORY} for what changed, "
         "and roll back a recent promotion.",
-        "a mean loss of {observed:.3g} against a budget of {usual:.3g}",
+        "a mean loss of {observed} against a budget of {usual}",
         is_harm=True,
         is_unfit=True,
     ),
@@ -57,18 +57,18 @@ HEALTHS = {
         "its errors have all but stopped varying",
         "Check that the label has not leaked into the prediction, and that no producer sends a constant. "
         "Once that is mended, `cpstream rebuild {name} --skip {onset}..now` takes the bad data out.",
-        "a range of {observed:.3g} against a usual {usual:.3g}",
+        "a range of {observed} against a usual {usual}",
         is_unfit=True,
     ),
     "worse": Meaning(
         "its errors are well above their usual level",
         f"Check the model and its inputs, and look in {_HISTORY} for what changed.",
-        "a mean of {observed:.3g} against a usual {usual:.3g}",
+        "a mean of {observed} against a usual {usual}",
     ),
     "shifted": Meaning(
         "its predictions have changed, and their labels are still to come",
         "Check the model's inputs, and any release from about {onset}: a feature may be missing, or in another unit.",
-        "a mean prediction of {observed:.4g} against a usual {usual:.4g}",
+        "a mean prediction of {observed} against a usual {usual}",
     ),
     "ok": Meaning("", is_incident=False),
 }
@@ -78,24 +78,24 @@ BLIND_CAUSES = {
     "rejected": Meaning(
         "too many of its events can't be used",
         "Mend the producer. The stream `cpstream:{{{name}}}:rejected` has the latest, each with its reason.",
-        "{observed:.0%} of its events rejected, where {usual:.1%} is the limit",
+        "{share} of its events rejected, where {usual_share} is the limit",
     ),
     "dropped": Meaning(
         "too many of its events are lost before they count",
         "If they are `pending_full`, raise `max_pending` and `max_pending_bytes`, or shorten `label_timeout`. "
         "If they are `missed`, stop the producer from trimming the stream.",
-        "{observed:.0%} of its events lost, where {usual:.1%} is the limit",
+        "{share} of its events lost, where {usual_share} is the limit",
     ),
     "skipped": Meaning(
         "its own events have stopped, and those of a model with no window go on",
         "If the events name the wrong model, mend the producer. Otherwise raise `max_models`, "
         "or run `cpstream reset {name} --model MODEL` with the model that they name.",
-        "{observed:,.0f} events skipped in a row",
+        "{observed} events skipped in a row",
     ),
     "unlabelled": Meaning(
         "its predictions go on, but their labels have stopped or grown fewer",
         "Check the job that sends the labels, and that each has the `id` of its prediction.",
-        "labels for {observed:.0%} of its predictions against a usual {usual:.0%}",
+        "labels for {share} of its predictions against a usual {usual_share}",
     ),
     "silent": Meaning(
         "no event has come for too long",
@@ -222,7 +222,8 @@ def figures(meaning: Meaning, observed: float | str | None, usual: float | str |
     """
     if observed is None or usual is None:
         return ""
-    return meaning.figures.format(observed=float(observed), usual=float(usual))
+    shares = {"share": percent(float(observed)), "usual_share": percent(float(usual))}
+    return meaning.figures.format(observed=number(observed, 3), usual=number(usual, 3), **shares)
 
 
 def aligned(rows: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:

@@ -84,7 +84,7 @@ def run(
         worker.run()
 
 
-_WEB_EXTRA = ("starlette", "uvicorn", "httptools", "uvloop", "jinja2", "matplotlib")
+_WEB_EXTRA = ("starlette", "uvicorn", "httptools", "uvloop", "jinja2", "plotly")
 _OPEN_FILES = 4096  # for the most connections, with those that are just being accepted and those to Redis
 
 

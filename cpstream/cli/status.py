@@ -17,8 +17,6 @@ from cpstream.client.reports import Report, group_cells
 from cpstream.client.state import Target, View
 from cpstream.errors import NotFound, Unavailable
 from cpstream.schema import plain_alpha, spell
-from cpstream.store import inspection, published
-from cpstream.store.requests import Refused
 from cpstream.wording import aligned, meaning_of, number, printable
 
 _NAMED = 20
@@ -40,7 +38,9 @@ def status(name: str | None, of_groups: bool, of_all: bool, watch: bool, as_json
         if name is None:
             found = reports.in_detail(redis.server, redis.prefix)
         else:
-            found = {name: reports.in_full(redis.server, redis.keys(name), of_groups)}
+            found = {
+                name: reports.in_full(redis.server, redis.keys(name), of_groups, not (of_groups or of_all or as_json))
+            }
         if as_json:
             return json.dumps({name: report.as_json(of_groups) for name, report in found.items()})
         if not found:
@@ -51,11 +51,11 @@ def status(name: str | None, of_groups: bool, of_all: bool, watch: bool, as_json
             return calibrators(found)
         if of_groups:
             return groups(found[name]) if found[name].groups else Text(f"{name} has no groups.")
-        return Text("\n\n".join(map(printable, sentences.status(found[name]))))
+        return Text("\n\n".join(printable(paragraph.text) for paragraph in sentences.status(found[name])))
 
     console = new_console()
     with suppress(KeyboardInterrupt):
-        unread = _unread_streams(redis) if name is None else ""
+        unread = reports.unread_streams(redis.server, redis.prefix) if name is None else ""
         if unread and as_json:
             warn(unread)
         elif unread:
@@ -81,25 +81,6 @@ def _watch(console: Console, shown: Callable[[], RenderableType]) -> None:
                 live.update(shown(), refresh=True)
             except (Unavailable, NotFound) as error:
                 live.update(Text(printable(str(error)), "red"), refresh=True)
-
-
-def _unread_streams(redis: Redis) -> str:
-    """A line about the events streams that no calibrator reads, as after a misspelt name. It scans every key."""
-    names: set[str] = set()
-    with suppress(Refused):  # a user may lack the right to SCAN
-        for some in inspection.stream_names(redis.server, redis.prefix):
-            names.update(name for name in some if not _is_read(redis, name))
-    if not names:
-        return ""
-    listed = ", ".join(sorted(names)[:_NAMED])
-    if len(names) > _NAMED:
-        listed += f" and {len(names) - _NAMED} more"
-    return f"Streams with no calibrator: {listed}. Nobody reads their events; check the names and the settings."
-
-
-def _is_read(redis: Redis, name: str) -> bool:
-    current = published.hash_or_nothing(redis.server, redis.keys(name).current())
-    return bool(current) and "stream" not in current
 
 
 # The tables of `status` and of the demo, for a terminal.

@@ -114,7 +114,10 @@ class Question:
 
         classes = json.loads(self._current.get("classes", "[]"))
         positive = int(self._current["positive"]) if "positive" in self._current else None
-        table = table_of(None, {"probs": self._given["probs"]}, Naming({}, classes=classes or None))
+        given = self._given["probs"]
+        table = table_of(
+            None, {"probs": [given] if _is_labelled_list(given) else given}, Naming({}, classes=classes or None)
+        )
         cases = []
         for cell in as_cells(table.columns["probs"]):
             names = classes or _own_names(cell)
@@ -153,8 +156,13 @@ class Question:
         probs = self._given["probs"]
         if is_frame(probs) or len(self._cases) != 1:
             return True
-        first = next(iter(probs), None) if np.iterable(probs) and not isinstance(probs, Mapping) else None
-        return np.iterable(first) and not (isinstance(first, Mapping) and first.keys() == {"label", "score"})
+        is_sequence = np.iterable(probs) and not isinstance(probs, Mapping) and not _is_labelled_list(probs)
+        return is_sequence and np.iterable(next(iter(probs)))
+
+
+def _is_labelled_list(probs: Any) -> bool:
+    """Whether these are one case's, as a list of labels and scores."""
+    return isinstance(probs, list) and bool(probs) and isinstance(probs[0], Mapping) and "score" in probs[0]
 
 
 def _own_names(cell: bytes) -> list[Any]:

@@ -59,7 +59,7 @@ class Cache:
         max_lag: float | None = None,
     ) -> None:
         """`Client` says what the arguments mean."""
-        self._address = address
+        self.address = address
         self.prefix = prefix
         self.cache_for = cache_for
         self.max_stale = max_stale
@@ -132,7 +132,7 @@ class Cache:
         if isinstance(error, NotFound):
             raise NotFound(str(error))
         if error is None and entry.read and not entry.read.done():
-            error = Unavailable(f"Redis at {self._address} did not answer within {self.timeout:g} s")
+            error = Unavailable(f"Redis at {self.address} did not answer within {self.timeout:g} s")
         if snapshot is None:
             raise Unavailable(str(error))
         age = snapshot.age
@@ -146,7 +146,7 @@ class Cache:
     def _start(self) -> None:
         self._lock = threading.Lock()
         self._readers = Threads()
-        self._server = Server(self._address, self.timeout)
+        self._server = Server(self.address, self.timeout)
         for entry in list(self._entries.values()):
             entry.read = None
         self._pid = os.getpid()
@@ -155,7 +155,7 @@ class Cache:
         asked = time.monotonic()
         try:
             if asked - entry.read_began > self.timeout:  # nobody is waiting any more, so let the queue drain
-                raise Unavailable(f"Redis at {self._address} is not answering in time")
+                raise Unavailable(f"Redis at {self.address} is not answering in time")
             _, groups, model = question
             if groups is None:
                 entry.snapshot = _read_every_group(server, keys, model, entry, self.max_stale)

@@ -15,7 +15,7 @@ from cpstream.client.segments import Segment, fields_of, find
 from cpstream.client.state import View
 from cpstream.errors import NotFound
 from cpstream.schema import SEGMENT_MARK, as_json
-from cpstream.store import history, published
+from cpstream.store import published, streams
 from cpstream.store.keys import Keys
 from cpstream.store.server import Server
 from cpstream.wording import counted, failing, moment, percent
@@ -98,7 +98,7 @@ def from_redis(server: Server, keys: Keys, since: float | None, group: str | Non
     """Without `since`, it goes by the onset of the window's open incident. Raises `NotFound` if it can't tell."""
     hashes = published.read(server, keys, [] if group is None else [group])
     window = View.parse(keys.name, hashes.groups.get(group or "", hashes.current), group)
-    packed = [case for key in keys.cases for case in history.values(server, key)]
+    packed = [case for key in keys.cases for case in streams.values(server, key)]
     if since is None and window.has_changed:
         since = window.health_onset
     cases = Cases(packed, hashes.current, group)

@@ -10,13 +10,15 @@ from cpstream.client.explaining import Explanation, from_redis
 from cpstream.client.state import View
 from cpstream.errors import NotFound, Unavailable
 from cpstream.schema import plain_alpha
-from cpstream.store import peeking, published
+from cpstream.store import inspection, peeking, published
 from cpstream.store.keys import Keys
-from cpstream.store.requests import unless_failed
+from cpstream.store.requests import Refused, unless_failed
 from cpstream.store.server import Server
 from cpstream.wording import duration, figures, number
 
 FAR_BEHIND = 60.0  # seconds of lag from which the health is old news
+_STREAMS_NAMED = 10
+STANDINGS = ("in an incident", "out of date", "not yet seen to be well", "ok")
 
 
 @dataclass
@@ -46,17 +48,32 @@ class Report:
         return [model for name, model in self.models.items() if name != self.current.model]
 
     @property
-    def urgency(self) -> tuple[Any, ...]:
-        """A key that sorts the worst first: harm, then harm that can't be seen, then the other incidents."""
+    def unhealthy_groups(self) -> list[View]:
+        """Of those that have been read, less any that have fallen silent."""
         current = self.current
-        return (
-            not current.meaning.is_harm,
-            not current.groups_harmed,
-            self.is_up_to_date,
-            not current.meaning.is_incident,
-            not current.groups_unhealthy,
-            current.gravity,
-        )
+        recent = [
+            group for group in self.groups.values() if current.updated_at - group.updated_at <= current.silence_limit
+        ]
+        return [group for group in recent if group.meaning.is_incident] if current.groups_unhealthy else []
+
+    @property
+    def standing(self) -> str:
+        """One of `STANDINGS`. It is `ok` only if all was seen to be well."""
+        current = self.current
+        if not self.is_up_to_date:
+            return "out of date"
+        if current.meaning.is_incident or current.groups_unhealthy:
+            return "in an incident"
+        is_seen = current.health == "ok" and current.recent_risk is not None and not current.groups_overflow
+        return "ok" if is_seen else "not yet seen to be well"
+
+    @property
+    def urgency(self) -> tuple[Any, ...]:
+        """A key that sorts the worst first. Those that are well stay in the order of their names."""
+        current = self.current
+        is_troubled = self.standing == "in an incident"
+        gravity = (not current.meaning.is_harm, not current.groups_harmed, *current.gravity[:2]) if is_troubled else ()
+        return STANDINGS.index(self.standing), gravity, current.name
 
     def as_json(self, with_groups: bool) -> dict[str, Any]:
         found: dict[str, Any] = dict(self.current.fields)
@@ -79,6 +96,10 @@ class Report:
             yield f"backlog {self.backlog}"
         if self.current.groups_unhealthy:
             yield f"{self.current.groups_unhealthy} of {self.current.groups} groups unhealthy"
+        if self.current.health_cause:
+            yield self.current.health_cause
+        if self.current.groups_overflow:
+            yield "groups past max_groups"
 
 
 def overview(server: Server, prefix: str, names: Sequence[str] | None = None) -> dict[str, Report | Unavailable]:
@@ -115,7 +136,7 @@ def report_on(server: Server, keys: Keys) -> Report:
     return found[keys.name]
 
 
-def in_full(server: Server, keys: Keys, with_groups: bool = False) -> Report:
+def in_full(server: Server, keys: Keys, with_groups: bool = False, explains: bool = True) -> Report:
     """With what it takes to explain an incident: the groups if any is unhealthy, and the segments."""
     report = report_on(server, keys)
     if with_groups:
@@ -123,11 +144,30 @@ def in_full(server: Server, keys: Keys, with_groups: bool = False) -> Report:
     elif report.current.groups_unhealthy:
         with suppress(Unavailable):  # as while a new owner is still listing them
             report.groups = read_groups(server, keys)
-    troubled = next((window for window in (report.current, *report.groups.values()) if window.has_changed), None)
-    if troubled and not with_groups:
+    troubled = next((window for window in (report.current, *report.unhealthy_groups) if window.has_changed), None)
+    if troubled and explains:
         with suppress(NotFound, Unavailable):  # there may be no cases, or no right to read them
             report.explanation = from_redis(server, keys, troubled.health_onset, None, 5)
     return report
+
+
+def unread_streams(server: Server, prefix: str) -> str:
+    """A line about the events streams that no calibrator reads, as after a misspelt name. It scans every key."""
+    names: set[str] = set()
+    with suppress(Refused):  # a user may lack the right to SCAN
+        for some in inspection.stream_names(server, prefix):
+            names.update(name for name in some if not _is_read(server, Keys(prefix, name)))
+    if not names:
+        return ""
+    listed = ", ".join(sorted(names)[:_STREAMS_NAMED])
+    if len(names) > _STREAMS_NAMED:
+        listed += f" and {len(names) - _STREAMS_NAMED} more"
+    return f"Streams with no calibrator: {listed}. Nobody reads their events; check the names and the settings."
+
+
+def _is_read(server: Server, keys: Keys) -> bool:
+    current = published.hash_or_nothing(server, keys.current())
+    return bool(current) and "stream" not in current
 
 
 def read_groups(server: Server, keys: Keys, model: str | None = None) -> dict[str, View]:

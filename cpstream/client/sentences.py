@@ -4,14 +4,17 @@ Names of groups and models are users' text, which whoever shows it must escape.
 """
 
 import math
+import shlex
 from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
 
-from cpstream.client.reports import Report, risk_text
+from cpstream.client.reports import Report
 from cpstream.client.state import View, target_text
 from cpstream.schema import plain_alpha, spell
-from cpstream.wording import counted, duration, figures, moment, number
+from cpstream.wording import counted, duration, failing, figures, moment, number
 
 _GROUPS_NAMED = 3
+_SOON = 86_400  # seconds after a promotion, within which it is the first suspect
 _VERDICT_CAUSES = {
     "rejected": "more of its events are rejected, and those may be its hardest",
     "infinite": "more of its losses are infinite",
@@ -20,57 +23,138 @@ _VERDICT_CAUSES = {
 _COMPARISONS = {"better": "is better than", "undecided": "can't yet be told from", "worse": "is worse than"}
 
 
-def status(report: Report) -> list[str]:
-    """`explain`, with a paragraph about the worker: the first if that is in trouble, and otherwise the last."""
-    paragraphs = explain(report)
+class Paragraph(NamedTuple):
+    role: Literal["outdated", "lead", "detail", "advice"]
+    text: str
+
+
+def status(report: Report, window: View | None = None) -> list[Paragraph]:
+    """What is promised, how that stands, since when, where, and what to do.
+
+    It is about the whole calibrator, or one `window` of a group or of a model that isn't live.
+    """
+    current = report.current
     backlog = "unknown" if report.backlog is None else f"{report.backlog:,}"
-    lag = duration(report.current.lag)
+    paragraphs = [Paragraph(*each) for each in _story(report, window or current) if each[1]]
     if not report.owner:
-        trouble = f"NO OWNER for {duration(report.current.age)}, backlog {backlog}"
-        return [f"{trouble}, so what follows is out of date. Start a worker that has it in its settings.", *paragraphs]
+        trouble = f"No worker has kept it current for {duration(current.age)}, so what follows is out of date."
+        advice = f"Start one that has it in its settings, with `cpstream run`. Its backlog is {backlog}."
+        return [Paragraph("outdated", f"{trouble} {advice}"), *paragraphs]
     if not report.is_up_to_date:
-        trouble = f"The worker {report.owner} is {lag} BEHIND, backlog {backlog}"
-        return [f"{trouble}, so what follows is out of date.", *paragraphs]
-    return [*paragraphs, f"Worker {report.owner}: lag {lag}, backlog {backlog}."]
+        trouble = f"The worker {report.owner} is {duration(current.lag)} behind, so what follows is out of date."
+        return [Paragraph("outdated", f"{trouble} Its backlog is {backlog}."), *paragraphs]
+    return [*paragraphs, Paragraph("detail", f"Worker {report.owner}: lag {duration(current.lag)}, backlog {backlog}.")]
 
 
-def explain(report: Report) -> list[str]:
-    """Paragraphs about one calibrator."""
+def _story(report: Report, window: View) -> Iterator[tuple[Any, str]]:
     current = report.current
     name = current.name
     now = current.heartbeat_at + current.age
-    whose = f"{name} as a whole" if current.groups_unhealthy else name
-    paragraphs = [_health(whose, current, now), _threshold(current), " ".join(_about_the_window(current))]
+    unhealthy = report.unhealthy_groups if window is current else []
+    whose = f"The model {window.model!r}" if window is not current else f"{name} as a whole" if unhealthy else name
+    whose = whose if window.group is None else f"The group {window.group!r}"
+    lead = _headline(whose, window, current.has_classes)
+    if unhealthy and not window.meaning.is_incident:
+        lead = f"{name} is in trouble in {current.groups_unhealthy} of its {counted(current.groups, 'group')}. {lead}"
+    yield "lead", lead
+    yield "detail", _since(window, now)
     if report.explanation and report.explanation.segments:
-        paragraphs.insert(1, f"Where: {report.explanation.sentences[1]} `cpstream explain {name}` says more.")
-
-    unhealthy = [group for group in report.groups.values() if group.meaning.is_incident]
-    unhealthy = [group for group in unhealthy if now - group.updated_at <= current.silence_limit]
-    if current.groups:
-        count = f"{current.groups_unhealthy or 'none'} of {current.groups}"
-        paragraphs.append(f"Groups in an incident: {count}. `cpstream status {name} --groups` ranks them all.")
-    if current.groups_overflow:
-        events = counted(current.groups_overflow, "event")
-        paragraphs.append(f"The groups of {events} found no place, and always get +∞. Raise `max_groups`.")
+        yield "detail", f"Where: {report.explanation.sentences[1]} `cpstream explain {name}` says more."
     for group in unhealthy[:_GROUPS_NAMED]:
-        paragraphs.append(f"{_health(f'The group {group.group!r}', group, now)} {_threshold(group)}")
-    for model in report.challengers:
-        health = _health(f"The model {model.model!r}, not live,", model, now)
-        paragraphs.append(f"{comparison(model, current.model)} {health}")
+        yield "detail", f"{_headline(f'The group {group.group!r}', group, current.has_classes)} {_since(group, now)}"
+    if len(unhealthy) > _GROUPS_NAMED:
+        yield "detail", f"{len(unhealthy)} groups are in an incident. `cpstream status {name} --groups` ranks them all."
+    if window.groups_overflow:
+        events = counted(window.groups_overflow, "event")
+        yield "detail", f"The groups of {events} found no place, and always get +∞. Raise `max_groups`."
+    yield "advice", _advice(window if window.meaning.is_incident or not unhealthy else unhealthy[0], current)
 
-    concern = current if current.meaning.is_incident or not unhealthy else unhealthy[0]
-    can_never_warm = concern.health == "warming" and concern.status == "ok"
-    if concern.meaning.advice and not can_never_warm:
-        paragraphs.append("What to do: " + concern.meaning.advice.format(name=name, onset=moment(concern.health_onset)))
-    if concern.meaning.is_incident and concern.health != "stalled" and concern.health_cause != "silent":
-        paragraphs.append("The incident ends by itself after ten periods without its condition.")
-    return paragraphs
+    yield "detail", f"{_promise(window, current.has_classes)} {_threshold(window)}"
+    yield "detail", " ".join(_about_the_window(window))
+    for model in report.challengers:
+        if window is current or (window.group is None and window.model == model.model):
+            trouble = (
+                f" {_headline('It', model, current.has_classes)}" if window is current and model.health != "ok" else ""
+            )
+            yield "detail", f"{comparison(model, current.model)} {whether_to_promote(model)}{trouble}"
+
+
+def _headline(whose: str, window: View, has_classes: bool) -> str:
+    state = f"(`{window.health}`)"
+    if window.health == "ok" and window.recent_risk is None:
+        return f"{whose} has a threshold {state}, but it is too early to tell whether that keeps its promise."
+    if window.health == "ok":
+        return f"{whose} is keeping its promise {state}."
+    observed = figures(window.meaning, window.health_observed, window.health_usual)
+    if window.health == "missing" and window.health_observed is not None and window.health_usual is not None:
+        failed = f"{window.as_share(window.health_observed)} of cases {failing(window.kind, has_classes)}"
+        return f"{whose} is breaking its promise {state}: {failed}; {window.as_share(window.health_usual)} is allowed."
+    trouble = {"blind": "can't be judged", "warming": "is not ready"}.get(window.health, "is in trouble")
+    return f"{whose} {trouble} {state}: {window.meaning.says}" + (f", with {observed}." if observed else ".")
+
+
+def _since(window: View, now: float) -> str:
+    if not window.meaning.is_incident:
+        return ""
+    onset = window.health_onset or window.health_since
+    sentence = f"The trouble began at {moment(onset)}, {duration(max(now - onset, 0))} ago."
+    counts = lost_events(window)
+    if window.health_cause in ("rejected", "dropped") and counts:
+        sentence += f" In all: {', '.join(f'{count:,} `{reason}`' for reason, count in counts.items())}."
+    return sentence
+
+
+def lost_events(window: View) -> dict[str, int]:
+    """By reason, over the calibrator's life, the most first."""
+    fields = window.fields.items()
+    counts = {
+        name.rpartition(":")[2]: int(text) for name, text in fields if name.startswith("rejected:") or name == "missed"
+    }
+    return dict(sorted((item for item in counts.items() if item[1]), key=lambda item: -item[1]))
+
+
+def _advice(window: View, current: View) -> str:
+    name = current.name
+    promoted_at = float(current.fields.get("change_at:promotion", 0))
+    can_never_warm = window.health == "warming" and window.status == "ok"
+    if window.health == "missing" and window.serves_another:
+        return "What to do: mend the services' look-up. They use a threshold that is stale, fixed or another group's."
+    is_since_promotion = window.model == current.model and window.health_onset < promoted_at + _SOON
+    if window.has_changed and current.previous_model and is_since_promotion:
+        return (
+            f"What to do: {current.model!r} was promoted at {moment(promoted_at)}, when its verdict was "
+            f"`{current.previous_verdict}`. To roll back, run `{_promote(name, current.previous_model)}`."
+        )
+    if not window.meaning.advice or can_never_warm:
+        return ""
+    return "What to do: " + window.meaning.advice.format(name=name, onset=moment(window.health_onset))
+
+
+def _promise(window: View, has_classes: bool) -> str:
+    what = failing(window.kind, has_classes)
+    allowed = window.as_share(window.risk_target)
+    if window.recent_risk is None or window.recent_risk_low is None or window.recent_risk_high is None:
+        return f"The promise is that at most {allowed} of cases {what}."
+    low, high = window.as_share(window.recent_risk_low), window.as_share(window.recent_risk_high)
+    return f"Lately {window.as_share(window.recent_risk)} of cases {what} ({low} to {high}); {allowed} is allowed."
 
 
 def comparison(model: View, live: str) -> str:
     """The verdict on a model that isn't live."""
     other = repr(live) if live else "the live model"
     return f"{model.model!r} {_COMPARISONS[model.verdict or 'undecided']} {other}: {difference_of(model)}."
+
+
+def whether_to_promote(model: View) -> str:
+    if model.verdict == "worse" or (model.meaning.is_unfit and model.meaning.is_incident):
+        return "Don't promote it."
+    if model.verdict == "better" and not model.meaning.is_unfit:
+        return f"Promote it with `{_promote(model.name, model.model)}`."
+    return "Wait before you promote it."
+
+
+def _promote(name: str, model: str) -> str:
+    return f"cpstream promote {name} {shlex.quote(model)}"
 
 
 def difference_of(model: View) -> str:
@@ -85,42 +169,7 @@ def difference_of(model: View) -> str:
     )
 
 
-def _health(whose: str, window: View, now: float) -> str:
-    since = window.health_since
-    sentence = f"{whose} has been `{window.health}` for {duration(max(now - since, 0))}, since {moment(since)}"
-    if window.meaning.says:
-        sentence += f": {window.meaning.says}"
-    if not window.meaning.is_incident:
-        return sentence + "."
-    sentence += f". The trouble began at {moment(window.health_onset)}"
-    observed = figures(window.meaning, window.health_observed, window.health_usual)
-    if observed:
-        sentence += f", and it has had {observed}, in {counted(window.health_cases, 'case')}"
-    if window.health_cause in ("rejected", "dropped"):
-        sentence += f". In all: {_lost_events(window)}"
-    return sentence + "."
-
-
-def _lost_events(window: View) -> str:
-    """By reason, over the calibrator's life."""
-    counts = {
-        name: int(text)
-        for name, text in window.fields.items()
-        if name.startswith(("rejected:", "missed")) and name != "missed_at"
-    }
-    most_first = sorted(filter(counts.get, counts), key=counts.__getitem__, reverse=True)
-    return (
-        ", ".join(f"{counts[name]:,} `{name.removeprefix('rejected:')}`" for name in most_first)
-        or "see its rejected events"
-    )
-
-
 def _about_the_window(window: View) -> Iterator[str]:
-    if window.risk is not None:
-        recent = "" if window.recent_risk is None else "recent "
-        yield f"Its {recent}risk is {risk_text(window)}, against a target of {plain_alpha(window.risk_target):f}."
-    if window.health == "ok" and window.recent_risk is None:
-        yield "It is too early for `ok` to say much, since health goes by periods and none has a risk yet."
     if window.recent_size is not None:
         yield f"The mean size of its sets is {number(window.recent_size)}."
     if window.mean is not None and window.lplus_bound is not None:
@@ -144,6 +193,9 @@ def _about_the_window(window: View) -> Iterator[str]:
 
 def _threshold(window: View) -> str:
     sentence = f"Its threshold ({target_text(window.main)}) is {number(window.main_threshold)}"
+    if window.served is not None:
+        but = "but its" if window.serves_another else "and its"
+        sentence = f"Services use {number(window.served)} on average, {but}{sentence.removeprefix('Its')}"
     if window.main_threshold == math.inf:
         effect = "no case is acted on" if window.kind == "decision" else "its sets hold everything"
         return f"{sentence}, so {effect}. {_why_infinite(window)}"

@@ -12,7 +12,7 @@ from cpstream.client.state import View
 from cpstream.errors import NotFound
 from cpstream.monitors.periods import risk_interval
 from cpstream.schema import DAY, GROUP_PERIODS, Totals, as_json
-from cpstream.store import history, published
+from cpstream.store import history, published, streams
 from cpstream.store.keys import Keys
 from cpstream.store.requests import request
 from cpstream.store.server import Server
@@ -90,7 +90,7 @@ def report(server: Server, keys: Keys, since: float, until: float | None, group:
     if found.until <= since:
         raise NotFound(f"the span from {moment(since)} to {moment(found.until)} is empty")
     changes = list(history.read(server, keys))
-    timeline = history.of_the_live_model(history.entries(server, keys.timeline_of(group)), changes, current.fields)
+    timeline = history.of_the_live_model(streams.entries(server, keys.timeline_of(group)), changes, current.fields)
     if group is None:
         stored = published.decoded(server.call(request("HGETALL", keys.days)))
         days = {int(day): json.loads(text) for day, text in stored.items()}
@@ -239,9 +239,8 @@ def _sentences(found: SpanReport, current: View) -> Iterator[str]:
     why = f": {found.why}" if found.why else ""
     yield f"{whose} {verdict[found.verdict]} from {moment(found.since)} to {moment(found.until)}{why}."
     if found.risk is not None and found.risk_low is not None and found.risk_high is not None:
-        top = current.max_loss if current.kind == "curve" else 1.0
-        risk, low, high, target = (
-            percent(each / top) for each in (found.risk, found.risk_low, found.risk_high, found.target or 0)
+        risk, low, high, target = map(
+            current.as_share, (found.risk, found.risk_low, found.risk_high, found.target or 0)
         )
         confidence = percent(float(current.fields["confidence"]))
         what = failing(current.kind, current.has_classes)

@@ -10,7 +10,7 @@ from typing import Any, Self, cast
 
 from cpstream.errors import Unavailable
 from cpstream.schema import SCHEMA, plain_alpha
-from cpstream.wording import HEALTHS, Meaning, meaning_of
+from cpstream.wording import HEALTHS, Meaning, meaning_of, percent
 
 Target = tuple[str, float]
 """(method, α)."""
@@ -114,6 +114,9 @@ class View(State):
     health_observed: float | None = None
     health_usual: float | None = None
     health_cases: int = 0
+    served: float | None = None
+    previous_model: str = ""
+    previous_verdict: str = ""
     silence_limit: float = math.inf
     groups_overflow: int = 0
     recent_target: float | None = None
@@ -141,6 +144,15 @@ class View(State):
     def meaning(self) -> Meaning:
         """That of its health."""
         return meaning_of(self.health, self.health_cause or "")
+
+    @property
+    def serves_another(self) -> bool:
+        """Whether the threshold that services use is far from the main one."""
+        return self.served is not None and not math.isclose(self.served, self.main_threshold, rel_tol=0.25)
+
+    def as_share(self, risk: float) -> str:
+        """A risk as a percentage of the most that it could be."""
+        return percent(risk / (self.max_loss if self.kind == "curve" else 1))
 
     @property
     def has_classes(self) -> bool:

@@ -97,9 +97,10 @@ class Ledger:
             sums[_SQUARED_WEIGHT] += weight * weight
             sums[_LOSS] += weight * outcome.losses[index]
             sums[_ALLOWED] += weight * (self._served_alpha if is_served else self._main_alpha)
-        if math.isfinite(outcome.sizes[index]):
+        size = outcome.sizes[index] if is_served else outcome.served_size
+        if math.isfinite(size):
             sums[_SIZED] += weight
-            sums[_SIZE] += weight * outcome.sizes[index]
+            sums[_SIZE] += weight * size
         if model.name and model.name not in self.models and len(self.models) < _MOST_MODELS:
             self.models = (*self.models, model.name)
         self._has_changed = True

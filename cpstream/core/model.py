@@ -240,8 +240,11 @@ class Model:
         offer = self._offer_for(window, observation)
         outcome = judge(self._kind, self._targets, observation, offer)
         outcome.pooled = pooled
-        if pooled is not None and self._has_set_by_class(observation):
-            size_sets_by_class(self._targets, observation, outcome)
+        sizes = outcome.sizes
+        if self._has_set_by_class(observation):
+            sizes = sizes_by_class(self._targets, observation, outcome.sizes)
+            outcome.sizes = outcome.sizes if pooled is None else sizes
+        outcome.served_size = sizes[self._targets.main]
         window.observe(observation, offer, outcome)
         for change in window.records:
             if pooled is not None and change.type in _ALARMS_OF_HARM:
@@ -318,20 +321,22 @@ def judge(kind: Kind, targets: Targets, observation: Observation, offer: vec[flo
     return Outcome(thresholds, losses, sizes)
 
 
-def size_sets_by_class(targets: Targets, observation: Observation, outcome: Outcome) -> None:
-    """Replace the outcome's sizes with those of sets that take each class at its own threshold.
+def sizes_by_class(targets: Targets, observation: Observation, plain: vec[float]) -> vec[float]:
+    """In the stead of an outcome's `plain` sizes, those of sets that take each class at its own threshold.
 
     Those thresholds are the observation's `thresholds_at_prediction`. Without them, the sizes are unknown.
     """
+    sizes = plain[:]
     scores = observation.class_scores
     offers = observation.thresholds_at_prediction
     for index in range(len(targets.positions)):
         if len(offers) <= len(scores) * targets.offer_size:
-            outcome.sizes[index] = math.nan
+            sizes[index] = math.nan
             continue
         position = targets.positions[index]
         classes = 0.0
         for score in scores:
             position += targets.offer_size
             classes += 1.0 if score <= offers[position] else 0.0
-        outcome.sizes[index] = classes
+        sizes[index] = classes
+    return sizes

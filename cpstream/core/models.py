@@ -18,7 +18,15 @@ from cpstream.schema import StreamId
 class Models:
     """There is always a live model. At first it has no name, and the first one that is named takes its place."""
 
-    stored: ClassVar[tuple[str, ...]] = ("all", "live_serial", "promoted_at", "previous", "serials", "last_epoch")
+    stored: ClassVar[tuple[str, ...]] = (
+        "all",
+        "live_serial",
+        "promoted_at",
+        "previous",
+        "verdict",
+        "serials",
+        "last_epoch",
+    )
 
     def __init__(self, config: CalibratorConfig, now: float) -> None:
         self._config = config
@@ -36,6 +44,8 @@ class Models:
         """The stream ID at which the live model last took over from another."""
         self.previous = ""
         """The name of that other, unless the take-over was itself a roll-back."""
+        self.verdict = ""
+        """The live model's against that other, as it stood then."""
 
     def find(self, name: str | None) -> Model | None:
         """The model of that name, or for None the live one."""
@@ -126,6 +136,7 @@ class Models:
             changes.windows[model.pooled] = None
 
     def make_live(self, model: Model, stream_id: StreamId) -> None:
+        self.verdict = str(model.comparisons[self._main].fields(self._config.confidence)["verdict"])
         self.previous = "" if model.name == self.previous else self.live.name
         if model.measure == self.live.measure or not model.measure:
             model.pooled.health.take_over_from(self.live.pooled.health)

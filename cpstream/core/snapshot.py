@@ -59,6 +59,7 @@ def calibrator_fields(core: Core) -> Fields:
         fields["models"] = json.dumps([model.name for model in core.models.all if model.name])
     if core.models.previous:
         fields["previous_model"] = core.models.previous
+        fields["previous_verdict"] = core.models.verdict
     return fields
 
 

@@ -31,6 +31,8 @@ class Outcome:
         """The width of its interval, or the number of classes in its set. NaN where it has no bounded set."""
         self.pooled: Outcome | None = None
         """In a group's window: how the same observation fared in the pooled one."""
+        self.served_size = math.nan
+        """The size of the set that a service makes at the main threshold, or with each class's own."""
         self.group_threshold = math.inf
         """In the pooled window: the main one at which the same observation was judged in its group's."""
 

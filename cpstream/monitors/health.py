@@ -213,6 +213,8 @@ class Health(Monitor):
         fields: Fields = {"health": self.verdict(window), "health_since": self.since, "health_onset": self.onset}
         fields["recent_target"] = self.periods.alpha
         fields.update(self._recent)
+        if not math.isnan(self.periods.served):
+            fields["served"] = self.periods.served
         if self.is_in_incident():
             fields.update({"health_" + name: value for name, value in self._figures(self.state).items()})
         return fields

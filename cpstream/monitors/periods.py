@@ -97,7 +97,7 @@ class Period:
 
     stored: ClassVar[tuple[str, ...]] = (
         *("start", "threshold", "cases", "served_cases", "low", "high", "last", "changes"),
-        *("weights", "values", "losses", "served_losses", "sizes", "has_infinity"),
+        *("weights", "values", "losses", "served_losses", "sizes", "has_infinity", "served"),
     )
     is_stored_as_list: ClassVar[bool] = True
 
@@ -118,6 +118,8 @@ class Period:
         self.losses = Sum()
         self.served_losses = Sum()
         self.sizes = Sum()
+        self.served = Sum()
+        """The finite thresholds that its cases say were served."""
         self.has_infinity = False
         """Whether any of its values was +∞."""
 
@@ -158,7 +160,7 @@ class Periods:
 
     stored: ClassVar[tuple[str, ...]] = (
         *("open", "levels", "risks", "alpha", "unrated", "unrated_since"),
-        *("largest", "counts_infinity", "last_at"),
+        *("largest", "counts_infinity", "last_at", "served"),
     )
 
     def __init__(self, config: CalibratorConfig) -> None:
@@ -179,6 +181,8 @@ class Periods:
         """The losses since the last row of `risks`, as multiples of their targets."""
         self.unrated_since = (0.0, 0.0)
         """The start and the threshold of the first period among them."""
+        self.served = math.nan
+        """The mean threshold that was served in the last period, if most of its cases say."""
         self.last_at = math.inf
         """When its last case came, if that is known."""
         self.largest = self._least_largest  # of the finite values, which stands in for +∞
@@ -197,18 +201,20 @@ class Periods:
             period.has_infinity = True
             value = self.largest
         period.add(value, weight, threshold, observation.clock)
-        period.sizes.add(outcome.sizes[self._main], weight)
+        period.sizes.add(outcome.served_size, weight)
         if threshold < math.inf or self.counts_infinity:
             self.counts_infinity = self._gives_brief_infinity
             period.losses.add(outcome.losses[self._main], weight)
         if not math.isnan(observation.served):
             period.served_cases += 1.0
+            period.served.add(observation.served if math.isfinite(observation.served) else math.nan, 1.0)
             period.served_losses.add(outcome.losses[-1], weight)
 
         if not self.pace.is_over(period.start, period.weights.effective_count(), observation.clock):
             return None
         self.open = Period()
         self.alpha = self._served_alpha if period.is_served() else self.main_alpha
+        self.served = period.served.mean() if period.is_served() else math.nan
         risk = period.risk()
         sums = [risk.weight, risk.effective_count(), risk.total, period.sizes.weight, period.sizes.total]
         append_period(self.levels, period.spread() + sums)
@@ -232,6 +238,7 @@ class Periods:
         self.unrated = Sum()
         self.largest = self._least_largest
         self.counts_infinity = False
+        self.served = math.nan
         self.levels.forget_before(self.levels.end)
         self.risks.forget_before(self.risks.end)
 

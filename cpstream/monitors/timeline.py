@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, final
 from cpstream.config import CalibratorConfig
 from cpstream.events.decoded import Observation
 from cpstream.monitors.base import Monitor, Outcome
-from cpstream.monitors.periods import Period, Sum
+from cpstream.monitors.periods import Period
 from cpstream.schema import Fields, spell_id
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class Timeline(Monitor):
     """
 
     name = "timeline"
-    stored = ("low", "high", "served", "infinite", "unused", "unlabelled", "has_had_incident")
+    stored = ("low", "high", "infinite", "unused", "unlabelled", "has_had_incident")
 
     def __init__(self, config: CalibratorConfig, group: str | None, now: float) -> None:
         self._main = config.targets.main
@@ -31,7 +31,6 @@ class Timeline(Monitor):
     def _start(self, low: float, high: float) -> None:
         self.low = low
         self.high = high  # with `low`: of the main thresholds that have stood
-        self.served = Sum()
         self.infinite = 0.0
         self.unused = 0.0
         self.unlabelled = 0.0
@@ -47,8 +46,6 @@ class Timeline(Monitor):
             self.unused += float(count)
 
     def judged(self, window: "Window", observation: Observation, outcome: Outcome) -> None:
-        if math.isfinite(observation.served):
-            self.served.add(observation.served, 1.0)
         judged_at = outcome.thresholds[self._main] if math.isnan(observation.served) else observation.served
         self.infinite += 1.0 if judged_at == math.inf else 0.0
 
@@ -73,7 +70,7 @@ class Timeline(Monitor):
         entry: Fields = {"start": period.start, "time": window.updated_at, "id": spell_id(window.last_id)}
         entry.update({"n": len(window), "cases": period.cases, "judged": risk.weight, "infinite": self.infinite})
         entry.update({"health": health.verdict(window), "main": health.main, "target": health.periods.alpha})
-        means = {"risk": risk, "mean": period.values, "size": period.sizes, "served": self.served}
+        means = {"risk": risk, "mean": period.values, "size": period.sizes, "served": period.served}
         entry.update({name: total.mean() for name, total in means.items() if not math.isnan(total.mean())})
         if window.kind.is_weighted:
             entry["effective"] = risk.effective_count()

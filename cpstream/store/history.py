@@ -9,9 +9,8 @@ from itertools import chain
 
 from cpstream.errors import NotFound
 from cpstream.schema import INCIDENT_ENDS
-from cpstream.store import published
+from cpstream.store import published, streams
 from cpstream.store.keys import Keys
-from cpstream.store.requests import request
 from cpstream.store.server import Server
 from cpstream.wording import counted, figures, meaning_of, moment, number
 
@@ -75,7 +74,7 @@ def timeline_at(server: Server, keys: Keys, time: float, model: str | None, grou
     current = published.read(server, keys).current
     if model is None and "models" in current:
         model = live_at(list(read(server, keys)), time, current["model"])
-    own = [entry for entry in entries(server, keys.timeline_of(group)) if model in (None, entry["model"])]
+    own = [entry for entry in streams.entries(server, keys.timeline_of(group)) if model in (None, entry["model"])]
     whose = f"the timeline of {keys.name}" + "".join(
         f" for the {what} {name!r}" for what, name in (("model", model), ("group", group)) if name
     )
@@ -138,38 +137,7 @@ def live_after(
 
 def read(server: Server, keys: Keys) -> Iterator[dict[str, str]]:
     """Oldest first."""
-    return entries(server, keys.changes)
-
-
-def entries(server: Server, key: str) -> Iterator[dict[str, str]]:
-    """All of a stream's, oldest first."""
-    return map(published.decoded, _flat_entries(server, key, 500))
-
-
-def values(server: Server, key: str) -> Iterator[bytes]:
-    """The same for a stream whose entries have one field each."""
-    return (flat[1] for flat in _flat_entries(server, key, 2000))
-
-
-def _flat_entries(server: Server, key: str, at_a_time: int) -> Iterator[list[bytes]]:
-    start = b"-"
-    while found := server.call(request("XRANGE", key, start, "+", "COUNT", at_a_time)):
-        for _, flat in found:
-            yield flat
-        start = b"(" + found[-1][0]
-
-
-def latest(server: Server, key: str, most: int) -> list[tuple[str, dict[str, str]]]:
-    """A stream's last entries with their IDs, oldest first."""
-    found: list[tuple[str, dict[str, str]]] = []
-    end = b"+"
-    while len(found) < most:
-        some = server.call(request("XREVRANGE", key, end, "-", "COUNT", min(most - len(found), 500)))
-        if not some:
-            break
-        found += [(entry_id.decode(), published.decoded(flat)) for entry_id, flat in some]
-        end = b"(" + some[-1][0]
-    return found[::-1]
+    return streams.entries(server, keys.changes)
 
 
 # Folding the alarms in a record of changes, so that one cause reads as one entry.

@@ -78,7 +78,7 @@ async def _readyz(request: Request) -> Response:
 
 
 _READS = ("GET", "HEAD")
-_PROBES = ("/healthz", "/readyz")  # which tell nothing about any calibrator
+_PROBES = ("/healthz", "/readyz", "/static/page.js")  # which tell nothing about any calibrator
 
 
 class TokenCheck:
@@ -91,25 +91,25 @@ class TokenCheck:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_read = scope["method"] in _READS or scope["path"].endswith("/predict")
-        if scope["path"].startswith("/calibrators/"):  # a page, which shows what producers sent only with the token
-            scope["has_token"] = self._has_token(scope, is_read)
-        asks_to_sign_in = "has_token" in scope and b"sign-in" in scope["query_string"]
+        scope["has_token"] = partial(self._has_token, scope, is_read)  # for what shows more with it
+        asks_to_sign_in = b"sign-in" in scope["query_string"] and "sign-in" in Request(scope).query_params
         is_open = is_read and ((not self._is_private and not asks_to_sign_in) or scope["path"] in _PROBES)
         if is_open or self._has_token(scope, is_read):
             await self._app(scope, receive, send)
         else:
-            await self._refusal(is_read)(scope, receive, send)
+            await self._refusal(Request(scope), is_read)(scope, receive, send)
 
     def _has_token(self, scope: Scope, is_read: bool) -> bool:
         given = _given_token(Headers(scope=scope).get("Authorization", ""), is_read)
         return self._digest is not None and hmac.compare_digest(_digest(given), self._digest)
 
-    def _refusal(self, is_read: bool) -> Response:
+    def _refusal(self, request: Request, is_read: bool) -> Response:
         if self._digest is None:
             detail = "this needs a token, and the server has no --token-file"
         else:
             detail = "this needs the server's token, in the header Authorization: Bearer TOKEN"
-        refusal = problem(401, detail, {"WWW-Authenticate": 'Bearer realm="cpstream"'})
+            detail += ". In a browser, reload and give it as the password, with any user name" * is_read
+        refusal = problem(request, 401, detail, {"WWW-Authenticate": 'Bearer realm="cpstream"'})
         if is_read:
             refusal.headers.append("WWW-Authenticate", 'Basic realm="cpstream"')
         return refusal

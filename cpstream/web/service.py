@@ -13,13 +13,14 @@ from urllib.parse import parse_qsl
 import orjson
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import HTMLResponse, Response
 
 from cpstream.client.cache import Cache
 from cpstream.config_file import Config
 from cpstream.errors import ConfigError, NotFound, OutcomeUnknown, Unavailable
 from cpstream.schema import spell
 from cpstream.store.server import Server
+from cpstream.web import rendering
 
 _T = TypeVar("_T")
 
@@ -84,20 +85,27 @@ def query_of(request: Request, allowed: tuple[str, ...]) -> Query:
 
 @lru_cache(maxsize=4096)  # parsing takes longer than a cached look-up does
 def parse_query(raw: bytes, allowed: tuple[str, ...]) -> Query:
+    values: dict[str, Any] = dict(pairs_of(raw, allowed))
+    return Query(**values | {name: parse(name, values[name]) for name, parse in _PARSERS.items() if name in values})
+
+
+def pairs_of(raw: bytes, allowed: tuple[str, ...], is_strict: bool = True) -> tuple[tuple[str, str], ...]:
+    """A query's names and values. Unless it `is_strict`, those that are not `allowed` are passed over."""
     if len(raw) > MAX_QUERY_BYTES:
         raise HTTPException(400, f"the query is longer than {MAX_QUERY_BYTES} bytes")
     try:
         pairs = parse_qsl(raw.decode(), keep_blank_values=True, errors="strict")
     except UnicodeDecodeError:
         raise HTTPException(400, "the query is not UTF-8") from None
-    values: dict[str, Any] = {}
+    values: dict[str, str] = {}
     for name, text in pairs:
-        if name not in allowed:
+        if name not in allowed and is_strict:
             raise HTTPException(400, f"there is no parameter {name!r}; this route takes {', '.join(allowed) or 'none'}")
         if name in values:
             raise HTTPException(400, f"{name} is given twice")
-        values[name] = _PARSERS[name](name, text) if name in _PARSERS else text
-    return Query(**values)
+        if name in allowed:
+            values[name] = text
+    return tuple(values.items())
 
 
 def _number(name: str, text: str) -> float:
@@ -150,27 +158,31 @@ def problem_text(status: int, detail: str) -> bytes:
     return orjson.dumps({"title": HTTPStatus(status).phrase, "status": status, "detail": detail})
 
 
-def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(
-        problem_text(status, detail),
-        status,
-        {"Cache-Control": "no-store", **(headers or {})},
-        "application/problem+json",
-    )
+def problem(request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    """For a browser it is a page."""
+    if "text/html" in request.headers.get("Accept", "") and not request.scope["path"].startswith("/v1/"):
+        made = rendering.problem_page(status, HTTPStatus(status).phrase, detail, request.scope["path"])
+        return HTMLResponse(made.body, status, {**rendering.HEADERS, **(headers or {})})
+    headers = {"Cache-Control": "no-store", **(headers or {})}
+    return Response(problem_text(status, detail), status, headers, "application/problem+json")
+
+
+def status_of(error: Exception) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
 
 
 async def _refused(request: Request, error: HTTPException) -> Response:
-    return problem(error.status_code, error.detail, error.headers)
+    detail = "there is nothing at this address" if error.detail == "Not Found" else error.detail
+    return problem(request, error.status_code, detail, error.headers)
 
 
 async def _failed(request: Request, error: Exception) -> Response:
-    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-    return problem(status, str(error))
+    return problem(request, status_of(error), str(error))
 
 
 async def _broke(request: Request, error: Exception) -> Response:
     logger.error("a bug in cpstream, which we would like to hear of", exc_info=error)
-    return problem(500, "a bug in cpstream; the server's log has the details")
+    return problem(request, 500, "a bug in cpstream; the server's log has the details")
 
 
 ERROR_HANDLERS: dict[Any, Any] = {HTTPException: _refused, **dict.fromkeys(_STATUSES, _failed), Exception: _broke}

@@ -9,7 +9,7 @@ import socket
 import subprocess
 
 LAPTOP = (1280, 800)
-PHONE = (375, 720)
+PHONE = (360, 720)
 
 _FLAGS = [
     "--headless",
@@ -26,7 +26,7 @@ _FLAGS = [
 
 
 class Browser:
-    """One tab, in which pages' own scripts are off."""
+    """One tab."""
 
     def __init__(self, program, directory):
         self._socket, theirs = socket.socketpair()
@@ -45,9 +45,11 @@ class Browser:
         self._session = self._call("Target.attachToTarget", flatten=True, **target)
         self._call("Page.enable")
         self._call("Network.enable")
-        self._call("Emulation.setScriptExecutionDisabled", value=True)
+        self._call("Runtime.enable")
+        self._call("Log.enable")
 
-    def open(self, url, size=LAPTOP, theme="light"):
+    def open(self, url, size=LAPTOP, theme="light", scripts=True):
+        self._call("Emulation.setScriptExecutionDisabled", value=not scripts)
         width, height = size
         screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": size == PHONE}
         self._call("Emulation.setDeviceMetricsOverride", **screen)
@@ -67,8 +69,23 @@ class Browser:
         urls = [event["params"]["request"]["url"] for event in self._seen("Network.requestWillBeSent")]
         return [url for url in urls if not url.startswith("data:")]
 
+    def errors(self):
+        """What the console has shown since `open`, but for the status of the page itself."""
+        self.evaluate("0")
+        logged = [event["params"]["entry"] for event in self._seen("Log.entryAdded")]
+        thrown = [event["params"] for event in self._seen("Runtime.exceptionThrown")]
+        printed = [event["params"] for event in self._seen("Runtime.consoleAPICalled")]
+        return (
+            [each for each in logged if "/static/" in each.get("url", "") or each["source"] != "network"]
+            + thrown
+            + printed
+        )
+
+    def type(self, text):
+        self._call("Input.insertText", text=text)
+
     def evaluate(self, expression):
-        reply = self._call("Runtime.evaluate", expression=expression, returnByValue=True)
+        reply = self._call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
         assert "exceptionDetails" not in reply, reply
         return reply["result"].get("value")
 

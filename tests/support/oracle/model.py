@@ -103,6 +103,8 @@ class Model:
         cases = {}
         if not event.warm:
             cases[pooled] = pooled.judge(event, clock, noted.pooled, self._sizes(event))
+            size = self._sizes(event, noted.groups)(settings.main, noted.pooled[settings.main][0])
+            cases[pooled] = cases[pooled]._replace(size=size)
             if own:
                 offers = noted.groups.get(event.group) or own.offers()
                 cases[own] = own.judge(event, clock, offers, self._sizes(event, noted.groups), noted.pooled)

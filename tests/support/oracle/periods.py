@@ -22,6 +22,7 @@ class Case(NamedTuple):
     size: float | None = None
     has_served: bool = False
     served_loss: float | None = None
+    served: float = math.nan
     was_infinite: bool = False
 
 
@@ -54,6 +55,7 @@ class Period:
         self.start = cases[0].clock
         self.threshold = cases[0].threshold
         self.cases = len(cases)
+        self.served = [case.served for case in cases if math.isfinite(case.served)]
         self.has_infinity = any(case.was_infinite for case in cases)
         self.values = [(case.value, case.weight) for case in cases if case.value > -math.inf]
         self.sizes = [(case.size, case.weight) for case in cases if case.size is not None]

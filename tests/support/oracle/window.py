@@ -36,7 +36,7 @@ class Window:
         self._settings, self.group = settings, group
         self.health = Health(settings, lambda fields: record(group, fields), clock)
         self.events, self.newest, self.last_id, self.updated_at = 0, None, "0-0", None
-        self._served, self._infinite = [], 0  # since the last period closed
+        self._infinite = 0  # since the last period closed
         self._totals = Counter()  # by (field, target)
         watched = settings.drift and (group is None or settings.drift_groups)
         self.drift = DriftAlarm(group, settings) if watched else None
@@ -146,9 +146,9 @@ class Window:
         entry |= {"cases": period.cases, "main": str(settings.main), "target": period.alpha}
         if settings.weighted:
             entry["effective"] = float(effective_count([weight for _, weight in period.losses]))
-        served = [each for each in self._served if math.isfinite(each)]
+        served = period.served
         entry |= {"infinite": self._infinite} | ({"served": sum(served) / len(served)} if served else {})
-        self._served, self._infinite = [], 0
+        self._infinite = 0
         if settings.budget is not None:
             entry["budget"] = settings.budget
         if settings.kind == "loss":
@@ -194,7 +194,6 @@ class Window:
     def _case(self, event, clock, threshold, sizes):
         value = event.value[1] if self._settings.kind == "decision" else event.value
         has_served = event.served is not None
-        self._served += [event.served] * has_served
         self._infinite += (event.served if has_served else threshold) == INF
         return Case(
             clock=clock,
@@ -204,6 +203,7 @@ class Window:
             loss=self._loss(event.value, threshold),
             size=sizes(self._settings.main, threshold),
             has_served=has_served,
+            served=event.served if has_served else math.nan,
             served_loss=self._loss(event.value, event.served) if has_served else None,
         )
 
