@@ -147,9 +147,6 @@ def cpu_seconds(process):
     return time.clock_gettime(~process.pid << 3 | 2)  # the ID that clock_getcpuclockid(3) gives
 
 
-def stolen_seconds():
-    """For which a virtual machine's cores were ready to run while its host ran something else."""
-    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
 def medians(runs, measure):

@@ -1,6 +1,6 @@
 """How soon things happen."""
 
-import os
+import json
 import signal
 import time
 from functools import partial
@@ -12,61 +12,70 @@ from benchmarks.harness import (
     deployment,
     measured,
     seconds,
-    stolen_seconds,
     verdict,
 )
 from tests.support.servers import until
 from tests.support.workers import Feed, WorkerProcess
 
-_NAMES = [f"m{place}" for place in range(200)]
-_RATE = 1000
 _SECONDS = 4
-_IDLE_SECONDS = 2.5  # one round of heartbeats
 _INTERVAL = 0.1
 
-
-def latency(runs):
-    """Events come at random, to random calibrators with full windows."""
-
-    def measure(build):
-        with deployment(build, {name: {} for name in _NAMES}) as (server, worker):
-            _fill(server)
-            _, idle, _ = _with_load(worker, lambda: time.sleep(_IDLE_SECONDS))
-            delays, busy, stolen = _with_load(worker, lambda: _delays(server, np.random.default_rng(0)))
-        median, p99 = np.quantile(delays, (0.5, 0.99))
-        return median * 1e3, p99 * 1e3, busy * 100, idle * 100, stolen
-
-    found = measured(runs, measure)
-    median, p99, busy, idle, _ = found.medians
-    notes = [f"{own_p99:.0f} ms {stolen:.0%}" for _, own_p99, *_, stolen in found.here]
-    yield f"median {median:.0f} ms, p99 {p99:.0f} ms; {busy:.0f}% of a core"
-    yield f"  each run's p99, and CPU stolen by the host: {', '.join(notes)}"
-    yield f"p99 in intervals {verdict(p99 / 1e3 / _INTERVAL, 1, False)}"
-    yield f"% of a core when idle {verdict(idle, 3, False)}"
-    yield from found.against("median ms", "p99 ms", "% of a core", "% of a core when idle")
+ROWS = {"one": (1, 0, 1000), "groups": (1, 37, 1000), "many": (200, 0, 1000), "trickle": (200, 0, 200)}
+"""The numbers of calibrators, of groups and of events a second."""
 
 
-def _fill(server):
-    script = "for _ = 1, 1000 do redis.call('XADD', KEYS[1], '*', 'loss', tostring(math.random())) end"
-    for name in _NAMES:
-        server.client.eval(script, 1, f"cpstream:{{{name}}}:events")
-    until(lambda: {server.client.hget(f"cpstream:{{{n}}}:current", "n") for n in _NAMES} == {"1000"}, pause=0.5)
+def latency(runs, *rows):
+    """Events come one by one at random times, to calibrators of kind `loss` with full windows."""
+    for row in rows or ROWS:
+        found = measured(runs, partial(_steady, *ROWS[row]))
+        worker, redis, sent, median, p99 = found.medians
+        yield "{:,} calibrators, {} groups, {:,} events a second".format(*ROWS[row])
+        yield f"  the worker {worker:.1%} of a core, Redis {redis:.1%}; {sent:,.0f} bytes to Redis an event"
+        yield f"  median {median:.0f} ms, p99 {p99:.0f} ms; in intervals {verdict(p99 / 1e3 / _INTERVAL, 1, False)}"
+        yield from found.against("cores of the worker", "cores of Redis", "bytes", "median ms", "p99 ms")
 
 
-def _with_load(worker, work):
-    """The result of `work`, the share of a core that the worker used meanwhile, and the share that the host stole."""
-    cpu_before = cpu_seconds(worker.process)
-    stolen_before = stolen_seconds()
-    began = time.perf_counter()
-    result = work()
-    took = time.perf_counter() - began
-    stolen = (stolen_seconds() - stolen_before) / os.cpu_count()
-    return result, (cpu_seconds(worker.process) - cpu_before) / took, stolen / took
+def _steady(calibrators, groups, rate, build):
+    random = np.random.default_rng(0)
+    streams = [f"cpstream:{{m{place}}}:events" for place in range(calibrators)]
+
+    def event():
+        fields = {"loss": random.random()} | ({"group": int(random.integers(groups))} if groups else {})
+        return streams[random.integers(calibrators)], fields
+
+    with deployment(build, {f"m{place}": {} for place in range(calibrators)}) as (server, worker):
+        _fill(server, streams, groups)
+        due = np.cumsum(random.exponential(1 / rate, rate * _SECONDS)).tolist()
+        before = _used(server, worker)
+        began = time.perf_counter()
+        for moment in due:
+            time.sleep(max(began + moment - time.perf_counter(), 0))
+            server.client.xadd(*event())
+        used = (_used(server, worker) - before) / [due[-1], due[-1], len(due)]
+        return *used, *np.quantile(_delays(server, due[::-1], event), (0.5, 0.99)) * 1e3
 
 
-def _delays(server, random):
+def _fill(server, streams, groups):
+    for stream in streams:
+        batch = {"loss": np.random.default_rng(1).random(1000).tolist()}
+        for group in range(groups) or [None]:
+            last_id = server.client.xadd(stream, {"batch": json.dumps(batch | {"group": group})})
+    until(lambda: server.client.hget(_hash_of(streams[-1]), "last_id") == last_id)
+    time.sleep(1)
+
+
+def _used(server, worker):
+    """The CPU seconds of the worker and of Redis so far, and the bytes that Redis has been sent."""
+    received = server.client.info("stats")["total_net_input_bytes"]
+    return np.array([cpu_seconds(worker.process), cpu_seconds(server.process), received])
+
+
+def _hash_of(stream):
+    return stream.replace(":events", ":current")
+
+
+def _delays(server, due, event):
     """From each XADD until a poll of the hashes with unpublished events first shows it: at most 5 ms too long."""
-    due = np.cumsum(random.exponential(1 / _RATE, _RATE * _SECONDS)).tolist()[::-1]
     waiting, delays, began = {}, [], time.perf_counter()
     poll = server.client.register_script(
         "local ids = {} for i, key in ipairs(KEYS) do ids[i] = redis.call('HGET', key, 'last_id') end return ids"
@@ -75,11 +84,12 @@ def _delays(server, random):
         pipeline, names, now = server.client.pipeline(transaction=False), [], time.perf_counter()
         while due and due[-1] <= now - began:
             due.pop()
-            names.append(_NAMES[random.integers(len(_NAMES))])
-            pipeline.xadd(f"cpstream:{{{names[-1]}}}:events", {"loss": random.random()})
+            stream, fields = event()
+            names.append(_hash_of(stream))
+            pipeline.xadd(stream, fields)
         for name, id_ in zip(names, pipeline.execute(), strict=True):
             waiting.setdefault(name, []).append((_ordered(id_), now))
-        shown, now = poll([f"cpstream:{{{name}}}:current" for name in waiting]), time.perf_counter()
+        shown, now = poll(list(waiting)), time.perf_counter()
         for name, last in zip(list(waiting), map(_ordered, shown), strict=True):
             delays += [now - sent for id_, sent in waiting[name] if id_ <= last]
             if left := [item for item in waiting.pop(name) if item[0] > last]:

@@ -44,10 +44,10 @@ def _measure(build):
         serve = ServeProcess(server.directory, server.url, cpstream=build.cpstream)
         try:
             serve.listening()
+            fetch("/calibrators/m")  # which starts the process that makes the pages
             index = afresh("/")
             bare = baseline("every_hash", server.port)
-            fetch("/calibrators/m")  # which loads Matplotlib
-            short, long = (afresh(f"/calibrators/m?periods={periods}") for periods in (1000, _PERIODS))
+            short, long = (afresh(f"/calibrators/m{span}") for span in ("", "?since=2000-01-01&until=2100-01-01"))
         finally:
             serve.stop()
     return index, short, long, bare, index / bare

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.screenshot` takes the README's screenshot: the page of the demo's drifting model."""
+"""`python -m benchmarks.screenshot` takes the README's screenshot: the page of the demo's model that breaks."""
 
 import io
 import re
@@ -20,8 +20,9 @@ with (
     time.sleep(45)
     browser = Browser("chromium", folder)
     try:
-        browser.open(f"{site}calibrators/{demo.DRIFTS}")
-        bottom = browser.evaluate("document.querySelector('#graphs').getBoundingClientRect().bottom")
+        browser.open(f"{site}calibrators/{demo.BREAKS}")
+        time.sleep(2)  # for the graphs
+        bottom = browser.evaluate("document.querySelector('#figures figure').getBoundingClientRect().bottom")
         image = Image.open(io.BytesIO(browser.screenshot(round(bottom) + 16)))
     finally:
         browser.close()

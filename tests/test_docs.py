@@ -131,7 +131,7 @@ def test_the_http_examples(nineteen_losses, reader, server, start_serve, program
     reader.serve_port = start_serve(server.url, "--token-file", "token", "--timeout", 10).port
     assert [reader.run("js", code) for code in blocks("js", page)] == ["0.28\n"]
     reader.follow(page)
-    assert server.client.hmget("cpstream:{default}:current", "n", "rejected") == ["21", "0"]
+    assert server.client.hmget("cpstream:{default}:current", "n", "rejected") == ["22", "0"]
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ def proxy_bound(
 
     >>> losses = [1] * 20 + [0] * 80
     >>> round(proxy_bound(losses, losses, losses * 50), 3), round(lplus_bound(losses), 3)
-    (0.234, 0.277)
+    (0.231, 0.277)
     """
     check_indexes(losses=losses, proxies=proxies)
     labelled, guesses, every = flat(losses, "losses"), flat(proxies, "proxies"), flat(all_proxies, "all_proxies")

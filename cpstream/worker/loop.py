@@ -33,6 +33,8 @@ logger = logging.getLogger(__name__)
 
 _WAIT = 0.25  # the longest that the loop goes without looking up, and between tries for a lease
 _BACK_OFF = 5.0  # how long a calibrator that failed is left to others
+_MOST_DELAY = 0.8  # of `publish_interval`, from an event's arrival to the end of the round that publishes it
+_MOST_REST = 50  # times as long as a round took, beyond which a rest saves too little
 _STOP_SECONDS = 10.0  # for bringing the hashes up to date before the worker stops
 
 
@@ -55,6 +57,7 @@ class Worker:
         self._retry_at: dict[str, float] = {}
         self._backed_off: dict[str, float] = {}  # calibrators to leave to others, each until a time
         self._failures: dict[str, str] = {}
+        self._next_round_at = 0.0
         self._stopping = False
         self._adopt_plan()
         self._renewer = renewer = LeaseRenewer(address, prefix, self._id, self._claim, self.status, self._log)
@@ -202,6 +205,9 @@ class Worker:
     def _wait(self) -> list[Runner]:
         """The calibrators that need a turn, as soon as there is one."""
         now = time.monotonic()
+        if now < self._next_round_at and all(runner.due_at for runner in self._runners.values()):
+            time.sleep(min(self._next_round_at - now, _WAIT))
+            return []
         due = []
         later = []
         for runner in self._runners.values():
@@ -227,11 +233,14 @@ class Worker:
     def _take_turns(self, runners: list[Runner], helper: ThreadPoolExecutor) -> None:
         new = [runner for runner in runners if not runner.has_committed]
         idle_seconds = max(1.0, 0.05 * len(self._runners))  # a stream that was replaced wakes nobody
+        began = time.monotonic()
         gc.disable()  # a read makes two lists an entry and frees them all by counting, so it would look in vain
         try:
             failures = take_turns(self._shared, runners, helper, idle_seconds)
         finally:
             gc.enable()
+        if any(runner.found_entries for runner in runners):
+            self._plan_next_round(began)
         for runner, error in failures.items():
             self._fail(runner.name, error)
             error.__traceback__ = None  # whose frames hold the failures, and that cycle would keep the runner alive
@@ -245,6 +254,11 @@ class Worker:
         if not self.status.started and share is not None:
             is_writing = any(runner.is_writing and not runner.has_committed for runner in self._runners.values())
             self.status.started = self._retry_at.keys() >= share & self._plan.calibrators.keys() and not is_writing
+
+    def _plan_next_round(self, began: float) -> None:
+        """A commit costs far more than an event does. So under steady traffic, events gather between rounds."""
+        took = time.monotonic() - began
+        self._next_round_at = began + min(_MOST_DELAY * self._shared.publish_interval - took, _MOST_REST * took)
 
     def _finish(self) -> None:
         deadline = time.monotonic() + _STOP_SECONDS

@@ -188,12 +188,17 @@ class Runner:
         self._committed_id = loaded.core.last_id
         self.has_committed = False
         self.due_at = 0.0
-        """When it wants a turn even if no entry comes."""
+        """When it wants a turn even if no entry comes. It is 0 while it has work in hand."""
 
     @property
     def is_busy(self) -> bool:
         """Whether it has more to do than one small read and commit."""
         return self._phase is not Phase.READING or self._read.backlog > 0
+
+    @property
+    def found_entries(self) -> bool:
+        """At its last read."""
+        return self._read.entries > 0
 
     @property
     def is_writing(self) -> bool:

@@ -58,6 +58,22 @@ class Browser:
         self._call("Page.navigate", url=url)
         self.loaded()
 
+    def sign_in(self, url, password):
+        """Open a page, and answer its prompt once."""
+        answers = [{"response": "ProvideCredentials", "username": "anyone", "password": password}]
+        self._call("Fetch.enable", handleAuthRequests=True)
+        self._events.clear()
+        self._send("Page.navigate", url=url)
+        while (event := self._receive()).get("method") != "Page.loadEventFired":
+            if event.get("method") == "Fetch.requestPaused":
+                self._send("Fetch.continueRequest", requestId=event["params"]["requestId"])
+            elif event.get("method") == "Fetch.authRequired":
+                answer = answers.pop() if answers else {"response": "CancelAuth"}
+                self._send(
+                    "Fetch.continueWithAuth", requestId=event["params"]["requestId"], authChallengeResponse=answer
+                )
+        self._call("Fetch.disable")
+
     def loaded(self):
         """Wait for the next page to load."""
         while not (loads := self._seen("Page.loadEventFired")):
@@ -110,10 +126,14 @@ class Browser:
     def _seen(self, method):
         return [event for event in self._events if event.get("method") == method]
 
-    def _call(self, method, **params):
+    def _send(self, method, **params):
         message = {"id": next(self._ids), "method": method, "params": params, **self._session}
         self._socket.sendall(json.dumps(message).encode() + b"\0")
-        while (reply := self._receive()).get("id") != message["id"]:
+        return message["id"]
+
+    def _call(self, method, **params):
+        sent = self._send(method, **params)
+        while (reply := self._receive()).get("id") != sent:
             self._events.append(reply)
         assert "error" not in reply, reply
         return reply["result"]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import signal
 import subprocess
 import time
@@ -14,6 +15,7 @@ from cpstream import Client, ConfigError, NotFound, Unavailable
 from cpstream.web import lookups
 from cpstream.web.app import build_app
 from cpstream.web.service import Service
+from cpstream.web.views import ROUTES
 from tests.support.api import DOCUMENT, call, check, get, redis_and_serve, resolved
 from tests.support.servers import free_port, until
 from tests.support.storing import Owner
@@ -219,11 +221,12 @@ def test_the_document_is_valid_and_describes_the_routes(deployment):
     assert call(serve, "GET", "/openapi.json").json() == DOCUMENT
     validate(DOCUMENT)
     routes = {route.path for route in build_app(Service(client, None, "")).routes}
-    assert set(DOCUMENT["paths"]) == {path for path in routes if path != "/" and not path.startswith("/calibrators")}
+    assert set(DOCUMENT["paths"]) == {path for path in routes if not re.match("/$|/calibrators|/static", path)}
     for end, names in [
         ("/threshold", lookups.THRESHOLD_PARAMETERS),
         ("/thresholds", lookups.THRESHOLDS_PARAMETERS),
         ("", lookups.STATE_PARAMETERS),
+        *((end, ROUTES["/v1/calibrators/{name}" + end].parameters) for end in ("/explain", "/report", "/timeline")),
     ]:
         parameters = resolved(DOCUMENT["paths"]["/v1/calibrators/{name}" + end]["get"]["parameters"])
         assert tuple(parameter["name"] for parameter in parameters if parameter["in"] == "query") == names

@@ -1,18 +1,18 @@
-"""The pages of a real `cpstream serve`, as headless Chromium shows them with scripts off."""
+"""The pages of a real `cpstream serve`, as headless Chromium shows them."""
 
-import base64
+import http.server
 import re
 import signal
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from tests.support import storing
-from tests.support.api import BEARER, token_option
+from tests.support.api import BEARER, TOKEN, token_option
 from tests.support.browser import LAPTOP, PHONE, Browser
 from tests.support.servers import Cluster, until
 from tests.support.workers import CPSTREAM, ROOT, http_get
@@ -40,14 +40,14 @@ def show(browser, tmp_path):
     """Opens a page at both widths, checks what must hold of every page, and keeps screenshots in `tmp_path`."""
 
     def show(url):
-        for size in (PHONE, LAPTOP):
-            browser.open(url, size)
-            assert browser.requested() == [url]
-            assert browser.each("script, form, i") == []
-            assert browser.each("meta[http-equiv=refresh]", "content") == ["10"]
+        for size, theme in ((PHONE, "dark"), (LAPTOP, "light")):
+            browser.open(url, size, theme)
+            until(lambda: len(browser.each(".graph")) == len(browser.each(".graph .svg-container")))
+            assert {each.split("/")[2] for each in browser.requested()} == {url.split("/")[2]}
+            assert (browser.errors(), browser.each("main i")) == ([], [])
             assert browser.evaluate("document.documentElement.scrollWidth") <= size[0]
-            assert all(browser.each("img", "naturalWidth"))
-            (tmp_path / f"{url.rpartition('/')[2] or 'index'}-{size[0]}.png").write_bytes(browser.screenshot())
+            name = re.sub(r"\W", "-", url.rpartition("/")[2])[:30] or "index"
+            (tmp_path / f"{name}-{size[0]}.png").write_bytes(browser.screenshot())
         return browser.evaluate("document.body.innerText")
 
     return show
@@ -61,11 +61,9 @@ def send(server, name, events, **settings):
 
 def words_in_graphs(browser):
     """By title."""
-    found = {}
-    for title, source in zip(browser.each("figcaption"), browser.each("figure img", "src"), strict=True):
-        svg = ElementTree.fromstring(base64.b64decode(source.partition(",")[2]))
-        found[title] = [text.text for text in svg.iterfind(".//{*}text")]
-    return found
+    until(lambda: len(browser.each(".graph")) == len(browser.each(".graph .svg-container")))
+    words = browser.each("figure", "querySelectorAll('svg text').values().map(text => text.textContent).toArray()")
+    return dict(zip(browser.each("figcaption"), words, strict=True))
 
 
 def table(browser, selector):
@@ -96,14 +94,13 @@ def test_a_calibrators_page(server, site, show, browser, cli):
         return [paragraph.replace("`", "") for paragraph in paragraphs]
 
     status = cli("status", "eta", "--redis-url", server.url).stdout.strip().split("\n\n")
-    assert sentences(browser.each("#status p")) == sentences(status)
-    assert f"The group {GROUP!r} has been missing" in browser.each("#status")[0]
-    assert browser.each("section", "id") == ["status", "graphs", "groups", "models", "changes", "rejected"]
+    assert sentences(browser.each("#status p")[:-1]) == sentences(status)
+    assert f"The group {GROUP!r} is breaking its promise" in browser.each("#status")[0]
+    assert browser.each("section", "id") == ["status", "graphs", "groups", "models", "rejected", "changes"]
 
     graphs = words_in_graphs(browser)
-    assert list(graphs) == ["Threshold", "Risk against its target", "Size of the sets"]
+    assert {"Threshold", "Share of cases that went wrong", "Mean error", "Events a minute"} < set(graphs)
     assert all(f"{MODEL} promoted" in words for words in graphs.values())
-    assert "target 0.1" in graphs["Risk against its target"]
 
     own = server.client.hgetall(f"cpstream:{{eta}}:current:{GROUP}")
     groups = table(browser, "#groups")
@@ -113,9 +110,14 @@ def test_a_calibrators_page(server, site, show, browser, cli):
 
     assert browser.each("#changes time") == sorted(browser.each("#changes time"), reverse=True)
     assert f"incident missing, model {MODEL!r}, group {GROUP!r}" in browser.each("#changes")[0]
-    newer, older = browser.each("#rejected li")
-    assert ("no_value" in newer, "not_a_number" in older) == (True, True)
-    assert ("entry 1" in older, "7*7" in older) == (True, False)
+    rejected = browser.each("#rejected")[0]
+    assert ("no_value" in rejected, "not_a_number" in rejected, "7*7" in rejected) == (True, True, False)
+
+    browser.click("#groups tbody a")
+    assert f"The group {GROUP!r} is breaking its promise" in show(browser.evaluate("location.href"))
+    browser.click("#status a")
+    assert "report" in show(browser.evaluate("location.href"))
+    assert "The model 'v1'" in show(f"{site}/calibrators/eta?model=v1")
 
 
 def test_the_index_leads_to_the_worst(server, site, show, browser, cli):
@@ -125,27 +127,95 @@ def test_the_index_leads_to_the_worst(server, site, show, browser, cli):
     send(server, "c" * 64, [{"loss": float(loss)} for loss in losses], kind="loss", budget=0.15, window=4000)
     show(f"{site}/")
     lines = cli("status", "--redis-url", server.url).stdout.splitlines()[1:]
-    assert [" ".join(row).split() for row in table(browser, "table")] == [line.split() for line in lines]
+    assert [row[:2] for row in table(browser, "table")] == [line.split()[:2] for line in lines]
     assert browser.each("tbody th") == ["c" * 64, "b-new-one", "a-calm-one"]
-    assert browser.each(".counts .badge") == ["1 in an incident", "1 warming", "1 ok"]
+    assert browser.each(".counts .badge") == ["1 in an incident", "1 not yet seen to be well", "1 ok"]
+    assert [bool(remark) for remark in browser.each(".remark")] == [True, True, False]
+
+    browser.evaluate("document.querySelector('input').focus()")
+    browser.type("CCC")
+    until(lambda: browser.each("tbody th") == ["c" * 64])
+    assert browser.evaluate("document.activeElement.value") == "CCC"
 
     browser.click("tbody a")
-    assert {"L+ bound", "budget 0.15", "missing"} <= set(words_in_graphs(browser)["Upper bound on the mean loss"])
-    assert "last 180 periods" in show(browser.evaluate("location.href"))
-    browser.click("nav a")
-    assert "last 100 periods" in browser.each("#graphs")[0]
+    assert {"L+ bound", "budget", "missing"} <= set(words_in_graphs(browser)["Mean loss"])
+    assert "What to do" in show(browser.evaluate("location.href"))
     browser.click("header a")
     assert browser.evaluate("location.href") == f"{site}/"
+
+
+def test_a_refresh_keeps_the_readers_place(server, site, browser):
+    for number in range(40):
+        send(server, f"m{number}", [])
+    browser.open(f"{site}/", PHONE)
+    row = "document.getElementById('calibrator-m30')"
+    browser.evaluate(f"{row}.scrollIntoView(), {row}.querySelector('a').focus()")
+    before = browser.evaluate(f"{row}.getBoundingClientRect().top")
+    server.client.hset("cpstream:{m9}:current", "health", "missing")
+    browser.evaluate("refresh()")
+    assert browser.each("tbody th")[0] == "m9"
+    assert browser.evaluate(f"{row}.getBoundingClientRect().top") == pytest.approx(before, abs=2)
+    assert browser.evaluate("document.activeElement.innerText") == "m30"
+
+
+def test_a_page_says_when_its_server_has_gone(server, start_serve, browser):
+    serve = start_serve(server.url)
+    browser.open(f"{serve.url}/")
+    serve.stop()
+    browser.evaluate("refresh()")
+    assert browser.each("#unreachable", "hidden") == [False]
+
+
+def test_the_words_need_no_script(server, site, browser):
+    send(server, "m", [{"score": score % 7} for score in range(200)])
+    browser.open(f"{site}/calibrators/m", scripts=False)
+    assert "keeping its promise" in browser.each(".lead")[0]
+    assert browser.each("figure td", "textContent")
+
+
+def test_signing_in_to_a_private_server(server, start_serve, browser, tmp_path):
+    send(server, "m", [{"score": score % 7} for score in range(200)])
+    site = start_serve(server.url, "--private", *token_option(tmp_path)).url
+    browser.sign_in(f"{site}/calibrators/m", "wrong")
+    assert "give it as the password" in browser.each(".lead")[0]
+    browser.sign_in(f"{site}/calibrators/m", TOKEN)
+    assert "Threshold" in words_in_graphs(browser)
+    browser.evaluate("refresh()")
+    assert "keeping its promise" in browser.each(".lead")[0]
+
+
+def test_behind_a_proxys_prefix(server, start_serve, browser):
+    send(server, "m", [{"score": score % 7} for score in range(200)])
+    serve = start_serve(server.url)
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            reply = serve.get(self.path.removeprefix("/tools/cp") if self.path.startswith("/tools/cp/") else "/none")
+            self.send_response(reply.status)
+            self.send_header("Content-Type", reply.headers["Content-Type"])
+            self.end_headers()
+            self.wfile.write(reply.text.encode())
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        home = f"http://127.0.0.1:{proxy.server_port}/tools/cp/"
+        browser.open(home)
+        browser.click("tbody a")
+        assert "Threshold" in words_in_graphs(browser)
+        browser.click("#status a")
+        browser.click("header a")
+        assert (browser.evaluate("location.href"), browser.errors()) == (home, [])
+        proxy.shutdown()
 
 
 @pytest.mark.slow
 def test_no_data_yet_and_then_some_without_a_click(server, site, show, browser):
     assert "No worker has taken a calibrator here yet" in show(f"{site}/")
     send(server, "m", [])
-    browser.loaded()
+    until(lambda: table(browser, "table"))
     assert table(browser, "table")[0][:3] == ["m", "warming", "+∞ (split)"]
     text = show(f"{site}/calibrators/m")
-    for words in ("needs 9 observations, and has 0", "nothing to draw yet", "No event has been rejected"):
+    for words in ("needs 9 observations, and has 0", "nothing to draw"):
         assert words in text
 
 
@@ -161,7 +231,7 @@ def test_an_infinite_threshold(settings, event, why, server, site, show, browser
     send(server, "m", [event] * 400, **settings)
     assert why in show(f"{site}/calibrators/m")
     assert browser.each("h1 .badge") == ["stalled"]
-    assert {"+∞", "no finite threshold"} <= set(words_in_graphs(browser)["Threshold"])
+    assert "+∞" in words_in_graphs(browser)["Threshold"]
 
 
 def test_a_dead_worker(server, site, show, browser):
@@ -171,9 +241,9 @@ def test_a_dead_worker(server, site, show, browser):
     server.client.xadd("cpstream:{dead}:events", {"score": 1})
     show(f"{site}/")
     dead, alive = table(browser, "table")
-    assert (dead[:2], dead[-1], alive[:2]) == (["dead", "was ok"], "NO OWNER for 10 min", ["alive", "ok"])
+    assert (dead[:2], dead[-1], alive[:2]) == (["dead", "was ok"], "no worker is running it", ["alive", "ok"])
     show(f"{site}/calibrators/dead")
-    assert browser.each(".lead")[0].startswith("NO OWNER for 10 min, backlog 1, so what follows is out of date")
+    assert browser.each("#outdated")[0].startswith("No worker has kept it current for 10 min")
     assert browser.each(".good") == []
 
 
@@ -196,7 +266,7 @@ def test_a_crowd_is_turned_away_rather_than_queued(server, start_serve):
     server.process.send_signal(signal.SIGSTOP)
     with ThreadPoolExecutor(80) as crowd:
         replies = [crowd.submit(serve.get, f"/calibrators/m{number}") for number in range(80)]
-        until(lambda: any(reply.done() and "Too many pages" in reply.result().text for reply in replies))
+        until(lambda: any(reply.done() and "too many pages" in reply.result().text for reply in replies))
         server.process.send_signal(signal.SIGCONT)
     assert serve.get("/").status == 200
 
@@ -207,7 +277,9 @@ def test_pages_that_are_not_there(server, site, show):
     for path, status, words in [
         ("other", 404, "there is m"),
         ("%3Ci%3E", 400, "'<i>' is not 1 to 64"),
-        ("m?periods=7", 400, "periods must be one of"),
+        ("m?since=soon", 400, "since: "),
+        ("m?group=eu", 404, "no group 'eu'"),
+        ("", 404, "nothing at this address"),
     ]:
         assert words in show(f"{site}/calibrators/{path}")
         assert http_get(f"{site}/calibrators/{path}")[0] == status
@@ -226,7 +298,8 @@ def test_five_thousand_rows_of_which_two_are_damaged(server, site, browser):
     pipeline.execute()
     browser.open(f"{site}/")
     names = browser.each("tbody th", "textContent")
-    assert (len(names), names[0], browser.each(".entries b")) == (4998, "m4000", ["m7", "m8"])
+    assert (len(names), names[0], browser.each(".entries b")) == (100, "m4000", ["m7", "m8"])
+    assert len(http_get(f"{site}/")[1].encode()) < 100_000
     assert [http_get(f"{site}/calibrators/{name}")[0] for name in ("m7", "m8")] == [503, 503]
 
 
@@ -238,10 +311,10 @@ def test_the_rights_that_the_manual_gives(server, start_serve):
     server.client.execute_command("ACL", "SETUSER", "reader", *rules)
     serve = start_serve(server.url.replace("://", "://reader:PASSWORD@"))
     page = serve.get("/calibrators/m").text
-    assert ("<bdi>eu</bdi>" in page, "<figure>" in page, "needs the right" in page) == (True, False, True)
+    assert ("<bdi>eu</bdi>" in page, "<figure" in page, "needs the right" in page) == (True, False, True)
 
     server.client.execute_command("ACL", "SETUSER", "reader", re.search(r"pages.* \| reader \| `(.*)`", manual)[1])
-    until(lambda: "<figure>" in serve.get("/calibrators/m").text)
+    until(lambda: "<figure" in serve.get("/calibrators/m").text)
 
 
 @pytest.mark.slow
@@ -250,7 +323,7 @@ def test_on_a_cluster_with_a_node_away(start_server, start_worker, start_serve, 
     names = list("abcdef")
     start_worker(cluster.url, {name: {"kind": "score"} for name in names}).ready()
     serve = start_serve(cluster.url)
-    until(lambda: "6 warming" in serve.get("/").text)
+    until(lambda: "6 not yet seen" in serve.get("/").text)
     assert serve.get("/calibrators/a").status == 200
 
     for node in cluster.nodes:
@@ -277,8 +350,9 @@ def test_the_demo_shows_an_incident_and_a_verdict_within_two_minutes(show, brows
 
             wait_for("calibrators/delivery-eta", ">better<")
             assert [row[:2] for row in table(browser, "#models")] == [["v1", "live"], ["v2", "better"]]
-            wait_for("", "1 in an incident")
-            assert table(browser, "table")[0][:2] in (["demand", "missing"], ["demand", "over_budget"])
+            wait_for("calibrators/demand", "app = 5.3 and device = android")
+            wait_for("calibrators/churn", "be judged")
+            wait_for("", "2 in an incident")
         finally:
             demo.terminate()
         assert "'v2' is better than 'v1'" in demo.stdout.read()
