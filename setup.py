@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -37,6 +38,10 @@ class BuildOrInterpret(build_ext):
 options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", "--no-site-packages"]
 sources = [os.path.relpath(path) for path in compiled["sources"]()]
 level = os.environ.get("MYPYC_OPT_LEVEL", "2")
+# mypyc makes one large C file. At link time, GCC can cut it into parts and optimise those side by side.
+on_every_core = (
+    ["-flto=auto"] if sys.platform == "linux" and "gcc" in os.environ.get("CC", sysconfig.get_config_var("CC")) else []
+)
 why_not = ""
 try:
     extensions = mypycify([*options, *sources], opt_level=level, debug_level="0", group_name="cpstream.native")
@@ -48,6 +53,8 @@ for extension in extensions:
         *extension.extra_compile_args,
         "-ffp-contract=off",  # a fused multiply-add rounds once where Python rounds twice
         "-fvisibility=hidden",  # so that one function may be inlined in another
+        *on_every_core,
     ]
+    extension.extra_link_args = [*extension.extra_link_args, *on_every_core]
 
 setup(ext_modules=extensions, cmdclass={"build_ext": BuildOrInterpret})

@@ -1,6 +1,5 @@
 """What the timed benchmarks share."""
 
-import os
 import signal
 import subprocess
 import tempfile
@@ -145,8 +144,6 @@ def seconds(work, repeats=1):
 def cpu_seconds(process):
     """Of all its threads, from Linux's clock for the process. /proc would round it to a hundredth of a second."""
     return time.clock_gettime(~process.pid << 3 | 2)  # the ID that clock_getcpuclockid(3) gives
-
-
 
 
 def medians(runs, measure):

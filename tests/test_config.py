@@ -183,6 +183,10 @@ _VALUES = {
     **dict.fromkeys(["drift", "drift_groups", "risk_alarm", "p_values", "logits"], st.booleans()),
     **dict.fromkeys(["judge_every", "revision", "max_groups", "max_exported_groups", "retain"], st.integers(1, 10**15)),
     **dict.fromkeys(["max_models", "label_lag", "max_predictions", "max_pending", "timeline"], st.integers(1, 100)),
+    "cases": st.integers(0, 1000),
+    "segments": st.just(["app", "country"]),
+    "proxy": st.booleans(),
+    "max_silence": st.just("2h"),
 }
 
 

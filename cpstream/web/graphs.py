@@ -44,7 +44,7 @@ class _Series:
         self._gaps = 1 + np.flatnonzero(pauses > max(5 * float(np.median(self.lengths)), 5))
 
     def total(self, name: str) -> Floats:
-        return np.add.reduceat(np.nan_to_num(self._column(name), posinf=math.inf), self._starts)
+        return np.add.reduceat(np.nan_to_num(self._column(name), posinf=math.inf, neginf=-math.inf), self._starts)
 
     def mean(self, name: str) -> Floats:
         counts = np.add.reduceat(~np.isnan(self._column(name)), self._starts)
@@ -53,7 +53,7 @@ class _Series:
     def line(self, label: str, values: Floats, colour: str, **style: Any) -> Figure:
         """It has a gap wherever the events paused, and wherever a value is infinite."""
         x = np.insert(1000 * self.times, self._gaps, 1000 * self.times[self._gaps - 1])
-        y = np.insert(np.where(np.isfinite(values), values, np.nan), self._gaps, np.nan)
+        y = np.insert(np.where(np.abs(values) <= 1e300, values, np.nan), self._gaps, np.nan)
         mode = "markers" if style.pop("is_dots", False) else "lines+markers" if len(x) < 30 else "lines"
         drawn = {"line": {"color": colour, "width": 1.8, **style}, "marker": {"color": colour, "size": 3.5}}
         return {
@@ -118,8 +118,8 @@ def graphs(
     for title, lines in panels.items():
         lines = [line for line in lines if not np.isnan(line["y"]).all()]
         axis = _axis(lines, is_share=title.startswith("Share") and window.kind != "curve")
-        if title == "Threshold" and np.isinf(thresholds).any():
-            top = np.where(np.isinf(thresholds), 0.97 * axis["range"][1], np.nan)
+        if title == "Threshold" and np.isposinf(thresholds).any():
+            top = np.where(np.isposinf(thresholds), 0.97 * axis["range"][1], np.nan)
             lines.append(series.line("+∞", top, _RED, is_dots=True) | {"hovertemplate": "+∞<extra></extra>"})
         if lines:
             layout = {"xaxis": {"type": "date", "range": [1000 * end for end in span]}, "yaxis": axis, **marks}
@@ -183,7 +183,8 @@ def _marks(incidents: Sequence[Item], changes: Sequence[Recorded], span: list[fl
                 "yanchor": "bottom",
                 "showarrow": False,
             }
-            annotations.append({"text": html.escape(text, quote=False), "font": {"color": colour}, **place})
+            plain = html.escape(text, quote=False).replace("$", "&#36;")  # or Plotly would take it for HTML or TeX
+            annotations.append({"text": plain, "font": {"color": colour}, **place})
             free_from = math.inf if anchor == "right" else time + 0.05 * len(text) * (end - start)
     full_height = {"y0": 0, "y1": 1, "yref": "paper", "layer": "below"}
     return {

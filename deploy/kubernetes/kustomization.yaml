@@ -18,4 +18,4 @@ configMapGenerator:
 images:
   - name: cpstream
     newName: cpstream  # where you pushed the image that deploy/Dockerfile builds
-    newTag: 0.3.0
+    newTag: 0.4.0

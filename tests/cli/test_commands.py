@@ -48,7 +48,8 @@ def read_until(terminal, text):
 
 
 def test_every_option_has_a_variable_but_those_that_one_would_set_by_accident():
-    others = dict.fromkeys(["history --since", "history --type", "history --group", "history --model"])
+    filters = ("--since", "--until", "--type", "--group", "--model")
+    others = {f"{name} {flag}": None for name in ("history", "explain", "report") for flag in filters}
     others |= dict.fromkeys(["reset --group", "rebuild --config", "rebuild --force", "check --against-redis"])
     others["serve --listen"] = "CPSTREAM_SERVE_LISTEN"
     context = click.Context(main)
@@ -95,7 +96,7 @@ def test_drop_asks_when_its_variable_says_false(cli, server):
         (["status", "--groups"], {}, 2, "NAME"),
         (["history", "m", "--since", "nan"], {}, 2, "not a time"),
         (["get", "m", "--at", "yesterday"], {}, 2, "not a time"),
-        (["get", "m", "--at", "1h", "--group", "eu"], {}, 2, "the timeline has neither"),
+        (["get", "m", "--at", "1h", "--p-value", "1"], {}, 2, "--p-value"),
         (["get", "a b"], {}, 2, "calibrator name"),
         (["get", "m", "--prefix", "{x}"], {}, 2, "prefix"),
         (["get", "m", "redis://:hunter2@h"], {}, 2, "extra argument"),

@@ -36,12 +36,12 @@ def test_the_exit_code_is_the_verdict_and_a_restart_loses_nothing(factor, code, 
     assert ("is worse than 'v1'" in run("promote", "m", "v2").stderr) == (code == 4)
 
 
-@pytest.mark.parametrize(("model", "why"), [("v1", "is the live model"), ("v3", "has no model 'v3'")])
-def test_a_model_that_cannot_be_compared(model, why, run, server):
+@pytest.mark.parametrize(("model", "code", "why"), [("v1", 1, "is the live model"), ("v3", 3, "'v3'")])
+def test_a_model_that_cannot_be_compared(model, code, why, run, server):
     Feed(server.client).send(shadowed(10, 1), read=False)
     Owner(server.url, **SETTINGS).catch_up()
     result = run("compare", "m", model)
-    assert (result.exit_code, why in result.stderr) == (1, True)
+    assert (result.exit_code, why in result.output) == (code, True)
 
 
 @pytest.mark.slow

@@ -108,10 +108,10 @@ def test_get_at_follows_the_model_that_was_live(run, cli, server):
         entry = json.loads(run("get", "m", "--at", START + second, "--json", *words))
         return entry["model"], entry["threshold:split:0.1"], float(entry["time"]) - START
 
-    assert [at(98), at(197), at(239)] == [("v1", "1", 98), ("v1", "1", 98), ("v1", "1", 198)]
-    assert [at(240), at(240, "--model", "v1")] == [("v2", "2", 199), ("v1", "1", 198)]
-    early = cli("get", "m", "--at", START, "--redis-url", server.url)
-    assert (early.exit_code, f"begins later, at {moment(START + 98)}" in early.stderr) == (1, True)
+    assert [at(97), at(197), at(239)] == [("v1", "1", 98), ("v1", "1", 198), ("v1", "1", 299)]
+    assert [at(240), at(240, "--model", "v1")] == [("v2", "2", 300), ("v1", "1", 299)]
+    early = cli("get", "m", "--at", START - 1, "--redis-url", server.url)
+    assert (early.exit_code, f"begins later, at {moment(START)}" in early.stderr) == (1, True)
 
 
 def test_audit_gives_the_time_of_its_change_point(run, cli, server):

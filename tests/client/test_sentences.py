@@ -1,13 +1,14 @@
 """The sentences of `status NAME`, from the hashes of real calibrators."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
 
 from cpstream import Calibrator
 from cpstream.client.reports import Report
-from cpstream.client.sentences import explain
+from cpstream.client.sentences import status
 from cpstream.client.state import View
 
 CERTAINTY = np.random.default_rng(0).random(5000)
@@ -15,7 +16,7 @@ DECISION = {"kind": "decision", "alphas": [0.05], "window": 5000, "judge_every":
 
 
 def explained(calibrator):
-    return "\n".join(explain(Report(View.parse("m", calibrator.state().fields), None)))
+    return "\n".join(each.text for each in status(Report(View.parse("m", calibrator.state().fields), None)))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -73,9 +74,28 @@ def test_the_count_of_holdout_data_follows_the_window(rng):
 def test_it_gives_the_bound_and_says_when_health_has_had_nothing_to_judge():
     calibrator = Calibrator(max_loss=2)
     calibrator.record(loss=[0.5] * 30)
-    assert "too early for `ok` to say much" in explained(calibrator)
+    assert "too early to tell" in explained(calibrator)
     assert f"Its L+ bound is {calibrator.state().lplus_bound:.4g}." in explained(calibrator)
 
     calibrator.record(loss=[0.5] * 30 + [3])
     assert "too early" not in explained(calibrator)
     assert "Its L+ bound is +∞, since max_loss is exceeded by 1 observation." in explained(calibrator)
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ({"y_true": 30}, ["breaking its promise", "100% of cases fell outside their interval", "cpstream rebuild m"]),
+        ({"y_true": 0}, ["`collapsed`", "leak"]),
+        ({"served": 0.01}, ["Services use 0.01 on average, but", "mend the services' look-up"]),
+        ({"y_true": "n/a"}, ["can't be judged", "`not_a_number`"]),
+    ],
+)
+def test_a_fault_is_told_with_its_onset_and_its_remedy(fault, said):
+    calibrator = Calibrator(kind="score", window=10_000)
+    errors = np.random.default_rng(0).normal(size=3500)
+    calibrator.record(y_pred=0, y_true=errors[:3000], time=range(3000))
+    calibrator.record({"y_pred": 0, "y_true": errors[3000:], "time": range(3000, 3500)} | fault, errors="count")
+    text = explained(calibrator)
+    assert [words for words in [*said, "What to do: "] if words not in text] == [], text
+    assert re.search("The trouble began at 1970-01-01T00:(49|50)", text), text

@@ -294,7 +294,9 @@ def test_the_export_of_version_1_opens(server, command):
     for entry in entries:
         oracle.take(*entry)
     for group in oracle.windows:
-        assert not differences(oracle.whole_hash(group), server.client.hgetall(KEYS.current(group)))
+        found = differences(oracle.whole_hash(group), server.client.hgetall(KEYS.current(group)))
+        # Its first period, as stored, counts the cases that were judged at +∞.
+        assert found.keys() <= {"recent_risk", "recent_risk_low", "recent_risk_high"}
     assert server.client.xlen(KEYS.timeline) == len(oracle.timeline())
 
 

@@ -78,8 +78,8 @@ def test_it_shows_what_would_change_and_asks(server, command):
         "That leaves out 20 events.",
         "The stream holds every entry.",
         f"As of stream ID {entries[-1][0]}, the rebuild changes this:",
-        "  pooled: threshold 1940 → 0.75, n 50 → 50",
-        "  group 'us': threshold 1940 → +∞, n 20 → 0",
+        "  pooled: threshold 1,940 → 0.75, n 50 → 50",
+        "  group 'us': threshold 1,940 → +∞, n 20 → 0",
         "It loses nothing else.",
     ]
     assert "Rebuild m?" in command("rebuild", "m", *skip(entries[60:80]), input="n\n", exit_code=1)

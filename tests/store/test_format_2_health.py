@@ -36,9 +36,12 @@ def put_back(server, case):
 def carries_on(server, case):
     owner = Owner(server.url, **case["settings"]).catch_up()
     assert not (owner.loaded.rebuilding and owner.loaded.rebuilding.damage)
+    is_rebuilt = owner.loaded.rebuilding is not None
     for moment in ("published", "published_next"):
         case[moment]["current"].pop("change_at:rebuild", None)
         for (_, field), (old, new) in changes(case[moment], published(server.client)).items():
+            if is_rebuilt and field.startswith("recent_risk"):  # which leaves out the cases that were judged at +∞
+                continue
             assert field in ("difference_low", "difference_high"), moment  # whose method has been mended
             assert float(new) == pytest.approx(old, abs=0.001)
         add(server.client, "m", case["next"] if moment == "published" else [])

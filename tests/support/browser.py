@@ -61,10 +61,11 @@ class Browser:
     def sign_in(self, url, password):
         """Open a page, and answer its prompt once."""
         answers = [{"response": "ProvideCredentials", "username": "anyone", "password": password}]
+        self.open("about:blank")
         self._call("Fetch.enable", handleAuthRequests=True)
-        self._events.clear()
         self._send("Page.navigate", url=url)
         while (event := self._receive()).get("method") != "Page.loadEventFired":
+            self._events.append(event)
             if event.get("method") == "Fetch.requestPaused":
                 self._send("Fetch.continueRequest", requestId=event["params"]["requestId"])
             elif event.get("method") == "Fetch.authRequired":

@@ -179,6 +179,7 @@ def test_signing_in_to_a_private_server(server, start_serve, browser, tmp_path):
     browser.sign_in(f"{site}/calibrators/m", "wrong")
     assert "give it as the password" in browser.each(".lead")[0]
     browser.sign_in(f"{site}/calibrators/m", TOKEN)
+    assert browser.errors() == []
     assert "Threshold" in words_in_graphs(browser)
     browser.evaluate("refresh()")
     assert "keeping its promise" in browser.each(".lead")[0]

@@ -84,7 +84,7 @@ def test_one_outlier_does_not_flatten_the_rest(server):
 
 
 @pytest.mark.parametrize("seconds", [0, 0.01, 7000, 1e10])
-@pytest.mark.parametrize("values", [("0", "0"), ("-1e300", "1e300"), ("-Infinity", "1e-320")])
+@pytest.mark.parametrize("values", [("0", "0"), ("-1e300", "1e300"), ("-1.7e308", "1.7e308"), ("-Infinity", "1e-320")])
 def test_any_span_and_any_value_can_be_drawn(seconds, values):
     window = View.parse("m", Calibrator(kind="score").state().fields)
     periods = [

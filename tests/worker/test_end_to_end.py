@@ -29,7 +29,7 @@ def test_the_real_streams_in_the_hash_the_scrape_and_replay(file, real_data, ser
         metric = head + ("_total" if head in ("events", "judged_loss") else "")
         scraped = worker.metric(metric, **dict(zip(("method", "alpha"), labels, strict=False)))
         assert float(published[field]) == scraped == pytest.approx(value, abs=1e-10 * head.startswith("risk"), rel=0)
-    for field in replayed.keys() - {"last_id", "drift_evidence", "health_since"}:
+    for field in replayed.keys() - {"last_id", "drift_evidence", "health_since", "silence_limit"}:
         assert replayed[field] == published[field] or field.partition(":")[0].endswith("_at"), field
 
 
