@@ -67,7 +67,7 @@ def _story(report: Report, window: View) -> Iterator[tuple[Any, str]]:
     if window.groups_overflow:
         events = counted(window.groups_overflow, "event")
         yield "detail", f"The groups of {events} found no place, and always get +∞. Raise `max_groups`."
-    yield "advice", _advice(window if window.meaning.is_incident or not unhealthy else unhealthy[0], current)
+    yield "advice", _advice(window if window.meaning.is_incident or not unhealthy else unhealthy[0], report)
 
     yield "detail", f"{_promise(window, current.has_classes)} {_threshold(window)}"
     yield "detail", " ".join(_about_the_window(window))
@@ -113,14 +113,16 @@ def lost_events(window: View) -> dict[str, int]:
     return dict(sorted((item for item in counts.items() if item[1]), key=lambda item: -item[1]))
 
 
-def _advice(window: View, current: View) -> str:
+def _advice(window: View, report: Report) -> str:
+    current = report.current
     name = current.name
     promoted_at = float(current.fields.get("change_at:promotion", 0))
     can_never_warm = window.health == "warming" and window.status == "ok"
     if window.health == "missing" and window.serves_another:
         return "What to do: mend the services' look-up. They use a threshold that is stale, fixed or another group's."
     is_since_promotion = window.model == current.model and window.health_onset < promoted_at + _SOON
-    if window.has_changed and current.previous_model and is_since_promotion:
+    was_worse = any(old.model == current.previous_model and old.verdict == "worse" for old in report.challengers)
+    if window.has_changed and current.previous_model and is_since_promotion and not was_worse:
         return (
             f"What to do: {current.model!r} was promoted at {moment(promoted_at)}, when its verdict was "
             f"`{current.previous_verdict}`. To roll back, run `{_promote(name, current.previous_model)}`."

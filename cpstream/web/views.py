@@ -174,7 +174,9 @@ def _from_the_streams(server: Server, asked: Asked, current: View, window: View,
     periods = _periods(server, asked, current, changes, model)
     now = max(time.time(), current.updated_at)
     first = float(periods[0].get("start", periods[0]["time"])) if periods else now
-    span = [asked.time("since") or first, asked.time("until") or now]
+    last = float(periods[-1]["time"]) if periods else now
+    usual_end = min(now, last + max(last - first, 60))  # so that a long silence doesn't squeeze the rest
+    span = [asked.time("since") or first, asked.time("until") or (now if asked.text("since") else usual_end)]
 
     own = [change for change in changes if change.get("group") == window.group and model in (None, change["model"])]
     actions = [

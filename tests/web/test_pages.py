@@ -96,6 +96,7 @@ def test_a_calibrators_page(server, site, show, browser, cli):
     status = cli("status", "eta", "--redis-url", server.url).stdout.strip().split("\n\n")
     assert sentences(browser.each("#status p")[:-1]) == sentences(status)
     assert f"The group {GROUP!r} is breaking its promise" in browser.each("#status")[0]
+    assert "roll back" not in browser.each(".advice")[0]  # since v1 is still worse
     assert browser.each("section", "id") == ["status", "graphs", "groups", "models", "rejected", "changes"]
 
     graphs = words_in_graphs(browser)
