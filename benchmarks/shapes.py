@@ -22,7 +22,7 @@ from benchmarks.harness import (
 
 ENTRIES = 300_000
 _PACKED_ROWS = 1000
-_SEGMENTS = ["country", "device", "app"]
+_SEGMENTS = ["country", "device", "app", "plan", "channel"]
 
 
 class Shape(NamedTuple):
@@ -76,7 +76,7 @@ def _decisions(random, count):
 
 
 def _segmented(random, count):
-    rows = zip(losses(random, count), random.integers(8, size=(count, 3)).tolist(), strict=True)
+    rows = zip(losses(random, count), random.integers(8, size=(count, 5)).tolist(), strict=True)
     return (entry | dict(zip(_SEGMENTS, values, strict=True)) for entry, values in rows)
 
 
@@ -103,7 +103,7 @@ ROWS = {
     "auto": Shape("with auto", 0.3, {"methods": ["split", "crc", "hpd", "auto"]}, losses),
     "weighted": Shape("weighted losses", 0.4, {"max_weight": 10}, _weighted),
     "decisions": Shape("decisions", 0.4, {"kind": "decision"}, _decisions),
-    "unread": Shape("loss, and three fields that are not read", 0.4, {}, _segmented),
+    "unread": Shape("loss, and five fields that are not read", 0.4, {}, _segmented),
     "segments": Shape("the same as segments", 0.3, {"segments": _SEGMENTS}, _segmented),
     "proxies": Shape("lone proxies", 0.6, {"proxy": True}, _proxies),
     "packed": Shape("packed losses, against the one-value loop", 1.0, {}, _packed),
