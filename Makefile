@@ -3,12 +3,17 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 COMPILED := $(shell $(PYTHON) -P cpstream/_compiled.py)
 
-.PHONY: demo install test test-all check soak bench
+.PHONY: demo install wheel test test-all check soak bench
 
 demo: .venv/.run
 	$(BIN)/cpstream demo
 
 install: .venv/.run
+
+# It is for this Python and platform, and installs with no compiler. The sdist goes into dist/ beside it.
+wheel: | $(BIN)/pip
+	$(PIP) build
+	$(BIN)/python -m build
 
 test: .venv/.dev
 	$(BIN)/pytest -n 3 -m "not slow" $(ARGS)

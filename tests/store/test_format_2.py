@@ -17,6 +17,7 @@ from tests.support.storing import Owner, published
 
 CASES = json.loads(Path(__file__).with_name("format-2.json").read_text())
 WORDS = {"kind", "status", "model", "models", "last_id", "owner", "group_by", "classes", "main", "health"}
+WORDS |= {"segments", "measure", "health_cause", "verdict_cause", "previous_model", "previous_verdict"}
 WORDS |= {"verdict", "compared_by", "reset_id"}
 
 
