@@ -25,22 +25,20 @@ class Meaning(NamedTuple):
     """Whether a model in this state may be promoted only by force."""
 
 
-_HISTORY = "`cpstream history {name} --since {onset}`"
-
 HEALTHS = {
     "missing": Meaning(
         "its promise is being broken",
-        f"Look in {_HISTORY} for what changed, and undo it if it is a fault. Once that is mended, "
+        "Look for a release or a change of the inputs at about {onset}, and undo it if it is a fault. Then "
         "`cpstream rebuild {name} --skip {onset}..now` takes the bad data out. If it is there to stay, "
-        "the threshold catches up as the window turns over, and the method auto does so sooner.",
+        "the threshold catches up as the window turns over, and the method `auto` does so sooner.",
         "a risk of {observed} against a target of {usual}",
         is_harm=True,
         is_unfit=True,
     ),
     "over_budget": Meaning(
         "its mean loss is above the budget",
-        f"No threshold can mend the model's own loss. Look in {_HISTORY} for what changed, "
-        "and roll back a recent promotion.",
+        "No threshold can mend the model's own loss. Look for a change of the model or of its inputs at about {onset}, "
+        "and tell the team that owns it.",
         "a mean loss of {observed} against a budget of {usual}",
         is_harm=True,
         is_unfit=True,
@@ -62,8 +60,8 @@ HEALTHS = {
     ),
     "worse": Meaning(
         "its errors are well above their usual level",
-        f"Check the model and its inputs, and look in {_HISTORY} for what changed.",
-        "a mean of {observed} against a usual {usual}",
+        "Look for a change of the model or of its inputs at about {onset}.",
+        "a mean error of {observed} against a usual {usual}",
     ),
     "shifted": Meaning(
         "its predictions have changed, and their labels are still to come",
@@ -77,7 +75,7 @@ HEALTHS = {
 BLIND_CAUSES = {
     "rejected": Meaning(
         "too many of its events can't be used",
-        "Mend the producer. The stream `cpstream:{{{name}}}:rejected` has the latest, each with its reason.",
+        "Mend the producer. `redis-cli XREVRANGE 'cpstream:{{{name}}}:rejected' + - COUNT 5` shows the latest.",
         "{share} of its events rejected, where {usual_share} is the limit",
     ),
     "dropped": Meaning(

@@ -98,6 +98,9 @@ def _since(window: View, now: float) -> str:
         return ""
     onset = window.health_onset or window.health_since
     sentence = f"The trouble began at {moment(onset)}, {duration(max(now - onset, 0))} ago."
+    if window.health == "shifted" or window.health_cause == "unlabelled":
+        waiting = int(window.fields.get("pending", 0))
+        sentence += f" {waiting:,} are waiting for their labels, and are in none of the figures below." * bool(waiting)
     counts = lost_events(window)
     if window.health_cause in ("rejected", "dropped") and counts:
         sentence += f" In all: {', '.join(f'{count:,} `{reason}`' for reason, count in counts.items())}."
@@ -136,7 +139,7 @@ def _promise(window: View, has_classes: bool) -> str:
     what = failing(window.kind, has_classes)
     allowed = window.as_share(window.risk_target)
     if window.recent_risk is None or window.recent_risk_low is None or window.recent_risk_high is None:
-        return f"The promise is that at most {allowed} of cases {what}."
+        return f"The promise is kept if at most {allowed} of cases {what}."
     low, high = window.as_share(window.recent_risk_low), window.as_share(window.recent_risk_high)
     return f"Lately {window.as_share(window.recent_risk)} of cases {what} ({low} to {high}); {allowed} is allowed."
 

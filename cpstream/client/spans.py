@@ -216,6 +216,9 @@ def _add_up(found: SpanReport, parts: Sequence[Part], current: View) -> None:
             high > target * (1 + float(current.fields.get("risk_tolerance", 0.2)))
         ),
         "too many events were not used": totals.unused > max(target / top / 2, 0.005) * (totals.cases + totals.unused),
+        "its mean loss was over its budget for some of the span": any(
+            (incident["health"], incident["group"]) == ("over_budget", found.group) for incident in found.incidents
+        ),
         "it was blind for too much of the span": found.seconds_blind > _MOST_UNSEEN * length,
         "too much of the span is no longer held": found.seconds_not_held > _MOST_UNSEEN * length,
     }

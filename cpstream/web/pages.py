@@ -45,7 +45,8 @@ class Pages:
     async def _respond(self, route: str, request: Request) -> Response:
         offer = ROUTES[route]
         pairs = pairs_of(request.scope["query_string"], offer.parameters, is_strict=offer.template is None)
-        asked = Asked(self._service.prefix, request.path_params.get("name", ""), pairs, request.scope["has_token"]())
+        name = request.path_params.get("name", "")
+        asked = Asked(self._service.prefix, name, pairs, request.scope["has_token"](), bool(self._service.token))
         key = route, asked
         if key not in self._making:
             if len(self._making) >= _MOST_WAITING:

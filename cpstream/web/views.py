@@ -19,7 +19,7 @@ from cpstream.store.keys import Keys
 from cpstream.store.requests import Refused
 from cpstream.store.server import Server
 from cpstream.web import graphs
-from cpstream.wording import parse_time
+from cpstream.wording import figures, moment, parse_time
 
 _ROWS = 100  # of calibrators or groups
 _CHANGES = 10
@@ -38,6 +38,8 @@ class Asked:
     query: tuple[tuple[str, str], ...]
     has_token: bool
     """Without it, nothing that a producer sent is shown but the names of groups, models and segments."""
+    can_sign_in: bool = False
+    """Whether the server has a token."""
 
     @property
     def keys(self) -> Keys:
@@ -99,8 +101,10 @@ def _why(report: Report) -> str:
     current = report.current
     if not report.is_up_to_date:
         return "its worker is far behind" if report.owner else "no worker is running it"
+    since = f"since {moment(current.health_onset or current.health_since)}" * current.meaning.is_incident
+    observed = figures(current.meaning, current.health_observed, current.health_usual)
     reasons = [
-        current.meaning.says,
+        ", ".join(filter(None, (current.meaning.says, observed and f"with {observed}", since))),
         "it is too early to tell" * (current.health == "ok" and current.recent_risk is None),
     ]
     if current.groups_unhealthy:

@@ -10,7 +10,7 @@ import pytest
 from cpstream.wording import moment
 from tests.ingest.ways import write_csv
 from tests.support.histories import add
-from tests.support.storing import Owner
+from tests.support.storing import START, Owner, send
 from tests.support.workers import ROOT
 
 DAY = 86_400
@@ -158,3 +158,9 @@ def test_the_manuals_report_and_backfill(server, run, tmp_path):
     run("send", "eta", log(90, 120))
     owner.catch_up()
     assert server.client.hmget("cpstream:{eta}:current", "events", "duplicates") == [str(4464 + 130), "20"]
+
+
+def test_a_span_with_a_loss_over_budget_is_not_called_kept(server, cli):
+    send(server, "m", [{"loss": case % 2} for case in range(3000)], kind="loss", budget=0.2)
+    result = cli("report", "m", "--since", START, "--until", START + 3000, "--redis-url", server.url)
+    assert (result.exit_code, "over its budget" in result.output) == (3, True)

@@ -367,7 +367,9 @@ def test_what_a_producer_sent_is_shown_only_with_the_token(server, start_serve, 
     for headers in ({}, {"Authorization": "Bearer wrong"}):
         page = serve.get("/calibrators/m", headers).text
         assert ("not_a_number" in page, "@example.com" in page) == (True, False)
-    assert serve.get("/calibrators/m?sign-in").status == 401
+    assert '<a href="?&amp;sign-in">' in page
+    assert "sign-in" not in start_serve(server.url).get("/calibrators/m").text
+    assert serve.get("/calibrators/m?&sign-in").status == 401
     page = serve.get("/calibrators/m?sign-in", BEARER).text
     assert ("bob@example.com" in page, "\ufffd\\x1b" in page, "<i>" in page) == (True, True, False)
     assert "@example.com" not in serve.get("/calibrators/m").text
