@@ -12,7 +12,7 @@ from cpstream.errors import NotFound, Unavailable
 from cpstream.schema import plain_alpha
 from cpstream.store import inspection, peeking, published
 from cpstream.store.keys import Keys
-from cpstream.store.requests import Refused, unless_failed
+from cpstream.store.requests import unless_failed
 from cpstream.store.server import Server
 from cpstream.wording import duration, figures, number
 
@@ -154,7 +154,7 @@ def in_full(server: Server, keys: Keys, with_groups: bool = False, explains: boo
 def unread_streams(server: Server, prefix: str) -> str:
     """A line about the events streams that no calibrator reads, as after a misspelt name. It scans every key."""
     names: set[str] = set()
-    with suppress(Refused):  # a user may lack the right to SCAN
+    with suppress(Unavailable):  # a user may lack the right to SCAN, and a cluster's node may be away
         for some in inspection.stream_names(server, prefix):
             names.update(name for name in some if not _is_read(server, Keys(prefix, name)))
     if not names:

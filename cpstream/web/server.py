@@ -74,10 +74,17 @@ class HttpServer:
         connection.awaits = "body" if has_body else "reply"
         connection.has_replied = False
 
+        def is_open() -> bool:
+            return self._connections.get(scope["client"]) is connection
+
         async def sending(message: Message) -> None:
-            """Uvicorn learns only a moment later that a connection was dropped."""
-            if self._connections.get(scope["client"]) is connection:
-                await send(message)
+            """Uvicorn learns only a moment later that a connection has gone, and of a pipelined request never."""
+            try:
+                if is_open():
+                    await send(message)
+            except RuntimeError:
+                if is_open():
+                    raise
 
         try:
             if has_body:

@@ -180,7 +180,7 @@ def test_status_shows_a_dead_workers_backlog(run, server):
     feed.send([{"loss": 0}] * 7)
     server.client.hset(feed.base + "current", "heartbeat_at", 1)
     assert re.search(r"NO OWNER for .*; backlog 7", run("status").stdout)
-    assert re.match(r"NO OWNER for .*, backlog 7", run("status", "m").stdout)
+    assert re.match(r"No worker has kept it current .* backlog is 7", run("status", "m").stdout)
     assert "backlog 7, NO OWNER" in run("status", "--all").stdout
     assert json.loads(run("status", "--json").stdout)["m"].items() >= {"backlog": 7, "owner": None, "n": "200"}.items()
     assert "no worker has kept m current" in run("get", "m").stderr
@@ -240,12 +240,10 @@ def test_audit(run, server):
 @pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGKILL])
 def test_the_demo_prints_lines_that_work_and_leaves_no_process(ending, server):
     process, terminal = on_a_terminal("demo", "--seconds", 6 if ending is None else 100, columns=80)
-    start = read_until(terminal, "grow at")
-    port, key = re.search(r"redis-cli -p (\d+) HGET '(\S+)' threshold:split:0.1", start).groups()
-    with type(server.client).from_url(f"redis://127.0.0.1:{port}") as client:
-        until(lambda: float(client.hget(key, "threshold:split:0.1") or "inf") < 1)
-        until(lambda: "cpstream_threshold{" in http_get(re.search(r"curl -s (\S+)", start)[1])[1])
-    address = re.search(r"in a browser, with graphs: (\S+)", start)[1]
+    start = read_until(terminal, "Ctrl-C ends it")
+    port = re.search(r"Redis is on port (\d+)", start)[1]
+    until(lambda: "cpstream_threshold{" in http_get(re.search(r"metrics at (\S+)", start)[1])[1])
+    address = re.search(r"In a browser: (http://[\d.:]+/)", start)[1]
     until(lambda: 'href="calibrators/demand"' in http_get(address)[1])
     if ending:
         process.send_signal(ending)

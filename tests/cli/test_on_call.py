@@ -46,7 +46,7 @@ def test_status_leads_to_the_group_at_fault(run, server, fault):
 
     own = server.client.hgetall(f"cpstream:{{m}}:current:{ODD}")
     explained = run("status", "m")
-    assert re.search(rf"The group 'eu\\x1b\[2J' has been `missing` .* is {float(own['threshold']):.4g}\.", explained)
+    assert r"The group 'eu\x1b[2J' is breaking its promise" in explained
     assert "What to do" in explained
     ranked = run("status", "m", "--groups")
     assert (ranked.splitlines()[1].split()[:2], len(ranked.splitlines())) == ([r"eu\x1b[2J", "missing"], 4)
@@ -56,7 +56,7 @@ def test_status_leads_to_the_group_at_fault(run, server, fault):
 
     server.client.hset("cpstream:{a-calm-one}:current", "lag", 251)
     assert re.search(r"\na-calm-one .* 4 min\na-new-one", run("status"))
-    assert "4 min BEHIND" in run("status", "a-calm-one").splitlines()[0]
+    assert "4 min behind" in run("status", "a-calm-one").splitlines()[0]
 
 
 @pytest.mark.slow

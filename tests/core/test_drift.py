@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from cpstream.core.core import Core
 from tests.support.drift import Watch, delays, events_between_false_alarms
 from tests.support.engine import Engine, batches
 
@@ -43,7 +44,9 @@ def test_it_matches_the_definition_however_often_it_is_restarted(digits, sizes, 
         watch = watch.restarted()
     assert found == alarms
     assert len(alarms) >= 2
-    assert watch.drift.fields(watch)["drift_evidence"] == pytest.approx(evidence, abs=1e-9)
+    assert watch.drift.fields(Core(watch.config, 0.0).models.live.pooled)["drift_evidence"] == pytest.approx(
+        evidence, abs=1e-9
+    )
 
 
 @pytest.mark.slow

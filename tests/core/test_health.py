@@ -70,7 +70,7 @@ def recovered(engine, **where):
     return {
         record["health"]
         for record in engine.incidents()
-        if record["type"] == "recovery" and where.items() <= record.items()
+        if record["type"] in ("recovery", "ended") and where.items() <= record.items()
     }
 
 

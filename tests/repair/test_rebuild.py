@@ -62,7 +62,10 @@ def test_the_result_is_that_of_a_run_that_never_had_the_entries(seed, server, co
     Owner(server.url, **settings).catch_up()
 
     for bad in (first, second):  # the first range stays skipped
-        assert "It loses nothing else." in command("rebuild", "m", *skip(bad), "--yes")
+        if "max_pending" in settings:  # then other halves may find no room, which is announced as a loss
+            command("rebuild", "m", *skip(bad), "--yes", "--force")
+        else:
+            assert "It loses nothing else." in command("rebuild", "m", *skip(bad), "--yes")
         Owner(server.url, **settings).catch_up()
     assert_as_if_never_sent(server, settings, entries, first + second)
     assert not server.client.exists(KEYS.rebuild)

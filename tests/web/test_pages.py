@@ -292,7 +292,8 @@ def test_five_thousand_rows_of_which_two_are_damaged(server, site, browser):
     send(server, "m", [{"score": score % 7} for score in range(100)])
     pipeline = server.client.pipeline(transaction=False)
     for number in range(4999):
-        pipeline.copy("cpstream:{m}:current", f"cpstream:{{m{number}}}:current")
+        for key in ("current", "lease"):
+            pipeline.copy(f"cpstream:{{m}}:{key}", f"cpstream:{{m{number}}}:{key}")
         pipeline.sadd("cpstream:calibrators", f"m{number}")
     pipeline.set("cpstream:{m7}:current", "no hash")
     pipeline.hset("cpstream:{m8}:current", "recent_risk", "no number")

@@ -232,7 +232,7 @@ def test_a_producer_trims_unread_entries(unread, server, worker, feed, rng):
     worker.start()
     assert feed.wrong() == {}
     until(lambda: worker.metric("missed_total") == int(feed.hash()["missed"]) == 77)
-    assert len(complaints(worker)) == 1
+    assert ["incident `blind` (dropped)" in line for line in complaints(worker)] == [False, True]
 
 
 def test_an_unread_entry_is_deleted(server, worker, feed, rng):

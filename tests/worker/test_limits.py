@@ -16,7 +16,7 @@ def test_a_flood_of_garbage(server, start_worker, rng):
     feed = Feed(server.client, **SMALL).send([{"loss": "nan"}, {"junk": "\x1b[2J"}] * 12_000 + losses(rng, 9))
     assert feed.wrong() == {}
     assert server.client.xlen(feed.base + "rejected") == 10_000
-    assert worker.log().count("WARNING") == 1
+    assert (worker.log().count("WARNING"), worker.said("incident `blind` (rejected)")) == (2, 1)
 
 
 def test_huge_fields_amid_a_backlog(server, start_worker, rng):

@@ -202,7 +202,7 @@ def test_each_model_has_its_hashes_and_series_and_each_switch_is_recorded(server
         ["reset", reset, odd, "127", "Infinity"],
     ]
     for line in (
-        f"promotion at stream ID {promoted}, model 'a:b%': it replaces 'v1'; split:0.1 went from 18 to 127",
+        f"promotion at stream ID {promoted}, model 'a:b%': it replaces 'v1'; its verdict was `undecided`; split",
         f"retirement at stream ID {retired}, model 'v1': to make room for 'v3'; split:0.1 is 127",
         f"reset at stream ID {reset}, model 'a:b%': split:0.1 went from 127 to +∞",
     ):

@@ -16,7 +16,7 @@ def differences(expected, published, exact=True):
         if isinstance(value, str):
             return published[name] == value
         got = float(published[name])
-        method = expected.get("main", "") if name == "threshold" else name
+        method = expected.get("main", "") if name in ("threshold", "threshold_low", "threshold_high") else name
         if isinstance(value, int) or (exact and name.startswith("threshold") and "auto:" not in method):
             return got == value
         if name.partition(":")[0].endswith(("_at", "_since", "time", "onset")):
