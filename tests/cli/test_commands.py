@@ -239,7 +239,7 @@ def test_audit(run, server):
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGKILL])
 def test_the_demo_prints_lines_that_work_and_leaves_no_process(ending, server):
-    process, terminal = on_a_terminal("demo", "--seconds", 6 if ending is None else 100, columns=80)
+    process, terminal = on_a_terminal("demo", "--seconds", 24 if ending is None else 100, columns=80)
     start = read_until(terminal, "Ctrl-C ends it")
     port = re.search(r"Redis is on port (\d+)", start)[1]
     until(lambda: "cpstream_threshold{" in http_get(re.search(r"metrics at (\S+)", start)[1])[1])

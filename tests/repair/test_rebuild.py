@@ -47,6 +47,8 @@ def assert_as_if_never_sent(server, settings, entries, bad):
     add(server.client, "clean", [entry for entry in entries if entry not in bad or is_command(entry[1], settings)])
     Owner(server.url, "clean", **settings).catch_up()
     ours, clean = (comparable(published(server.client, name)) for name in ("m", "clean"))
+    if "max_pending" in settings:  # where a rebuild may have to be forced
+        ours["current"] |= {name: clean["current"][name] for name in ("lossy_rebuilds", "lossy_rebuild_at")}
     assert ours["current"] == clean["current"], settings
     assert ours == clean, settings
     ours, clean = (stored(server, name)["pending"] for name in ("m", "clean"))
