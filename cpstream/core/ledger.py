@@ -44,6 +44,7 @@ class Ledger:
         self._has_changed = False
         self.day = -1  # its number since 1970
         self.oldest = 0  # of the days that are kept
+        self._begin = 0.0  # with `_end`: of that day
         self._end = -math.inf
         self._open(0.0, False)
 
@@ -57,10 +58,11 @@ class Ledger:
 
     def turn_to(self, clock: float, is_new: bool, changes: Changes) -> None:
         """Call it before counting anything of this time. `is_new` says that there has been no observation yet."""
-        if self._end - DAY <= clock < self._end:
+        if self._begin <= clock < self._end:
             return
         day = int(max(clock, 0.0) // DAY)
-        self._end = (day + 1) * DAY
+        self._begin = day * DAY
+        self._end = self._begin + DAY
         if day == self.day:
             return
         self.write(changes)

@@ -18,7 +18,7 @@ from cpstream.core.searches import Curves, Decisions, WeightedScalars
 from cpstream.core.seen import Seen
 from cpstream.events.decoded import Case, Observation
 from cpstream.monitors import MONITORS
-from cpstream.monitors.base import Change, Outcome
+from cpstream.monitors.base import Change, Monitor, Outcome
 from cpstream.monitors.feed import Feed
 from cpstream.monitors.health import Health
 from cpstream.schema import Fields, StreamId, spell_id
@@ -59,7 +59,7 @@ class Window:
         """A reset leaves it alone, since a retry may come after that."""
 
         self.monitors = {kind.name: kind(config, group, now) for kind in MONITORS if kind.applies(config, group)}
-        self._in_order = list(self.monitors.values())
+        self._in_order = vec[Monitor](self.monitors.values())  # a list would check each one's type at every event
         health = self.monitors[Health.name]
         assert isinstance(health, Health)
         self.health = health
