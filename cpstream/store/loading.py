@@ -226,8 +226,10 @@ def _rebuild(
     else:
         loaded.position = staged.position
         record, windows, halves = codec.unpack(staged.core)
+        staged = staged._replace(core=b"")  # so that a large state's earlier forms are freed
+        halves = dict(halves)
         made_under = StoredSettings(staged.config, list(CalibratorConfig.model_fields))
-        _fill(loaded, keys, made_under, record, [Window.restore(config, window) for window in windows], dict(halves))
+        _fill(loaded, keys, made_under, record, [Window.restore(config, window) for window in windows], halves)
 
     remedy = "rebuilding everything from the stream"
     if not held.is_whole:

@@ -133,7 +133,9 @@ def staged(server: Server, keys: Keys) -> Staged | None:
         pieces.append(piece)
     if not pieces:
         return None
-    text, _, core = b"".join(pieces).partition(b"\n")
+    whole = b"".join(pieces)
+    pieces.clear()  # to spare a third copy
+    text, _, core = whole.partition(b"\n")
     about = json.loads(text)
     return Staged(CalibratorConfig.of(about["settings"]), Position(**about["position"]), core)
 
