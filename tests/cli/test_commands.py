@@ -48,7 +48,7 @@ def read_until(terminal, text):
 
 
 def test_every_option_has_a_variable_but_those_that_one_would_set_by_accident():
-    filters = ("--since", "--until", "--type", "--group", "--model")
+    filters = ("--since", "--until", "--type", "--group", "--model", "--examples")
     others = {f"{name} {flag}": None for name in ("history", "explain", "report") for flag in filters}
     others |= dict.fromkeys(["reset --group", "rebuild --config", "rebuild --force", "check --against-redis"])
     others["serve --listen"] = "CPSTREAM_SERVE_LISTEN"

@@ -137,7 +137,7 @@ def test_the_manuals_gate_passes_an_equal_model_and_the_verdict_is_kept(server, 
     sizes = {"v1": 1, "v2": 1, "v3": 2}
     events = [{"score": draw() * size, "model": model} for _ in range(3000) for model, size in sizes.items()]
     send(server, "eta", events, max_models=4)
-    [gate] = re.findall(r"cpstream (compare eta v2 --margin \S+)", (ROOT / "docs/recipes.md").read_text())
+    [gate] = re.findall(r"cpstream (compare eta v2 --margin [\d.]+)", (ROOT / "docs/recipes.md").read_text())
 
     def exit_code(command):
         return cli(*command.split(), "--redis-url", server.url).exit_code

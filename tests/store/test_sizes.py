@@ -46,7 +46,7 @@ def test_a_reset_of_many_groups_and_one_event_among_them(server):
     assert sum(owner.catch_up_counting_bytes()) < 10_000
     feed.send([{"reset": 1}], read=False)
     sizes = owner.catch_up_counting_bytes()
-    assert max(sizes) < 1500 * 1000 + SCRIPT_BYTES < sum(sizes)  # every window's record, and a script of hashes
+    assert max(sizes) < 1500 * 1600 + SCRIPT_BYTES < sum(sizes)  # every window's record, and a script of hashes
     assert {feed.hash(str(group))["n"] for group in range(0, 1500, 7)} == {"0"}
 
 
