@@ -19,8 +19,6 @@ from cpstream.errors import NotFound, Unavailable
 from cpstream.schema import plain_alpha, spell
 from cpstream.wording import aligned, meaning_of, number, printable
 
-_NAMED = 20
-
 
 @click.command()
 @click.argument("name", required=False)

@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple
 
 from cpstream.client.reports import Report
 from cpstream.client.state import View, target_text
-from cpstream.schema import plain_alpha, spell
+from cpstream.schema import DAY, plain_alpha, spell
 from cpstream.wording import counted, duration, failing, figures, moment, number
 
 _GROUPS_NAMED = 3
-_SOON = 86_400  # seconds after a promotion, within which it is the first suspect
+_SOON = DAY  # seconds after a promotion, within which it is the first suspect
 _VERDICT_CAUSES = {
     "rejected": "more of its events are rejected, and those may be its hardest",
     "infinite": "more of its losses are infinite",

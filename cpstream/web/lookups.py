@@ -25,7 +25,7 @@ from cpstream.errors import Unavailable
 from cpstream.schema import as_json
 from cpstream.store import published
 from cpstream.store.requests import unless_failed
-from cpstream.web.service import NO_CACHE, Query, Service, json_reply, number, parse_query, query_of, service_of
+from cpstream.web.service import NO_CACHE, Query, Service, json_reply, parse_query, query_of, service_of
 
 THRESHOLD_PARAMETERS = Query._fields
 THRESHOLDS_PARAMETERS = tuple(name for name in Query._fields if name != "group")
@@ -128,10 +128,10 @@ class Listing:
         return {
             "name": name,
             "health": state.health,
-            "threshold": number(state.thresholds[state.main]),
+            "threshold": as_json(state.thresholds[state.main]),
             "method": state.main[0],
             "alpha": state.main[1],
-            "recent_risk": number(state.recent_risk),
+            "recent_risk": as_json(state.recent_risk),
             "age": state.age,
             "stale": state.age > self._service.cache.max_stale,
         }
@@ -143,7 +143,7 @@ async def _snapshot(request: Request, groups: tuple[str, ...] | None, query: Que
 
 def _answer(snapshot: Snapshot, group: str | None, query: Query) -> dict[str, Any]:
     lookup = snapshot.lookup(query.alpha, query.method, group, default=query.default, fallback=query.fallback)
-    return {"value": number(lookup.value), "source": lookup.source, "reason": lookup.reason}
+    return {"value": as_json(lookup.value), "source": lookup.source, "reason": lookup.reason}
 
 
 def _subject(snapshot: Snapshot, query: Query) -> dict[str, Any]:
@@ -163,10 +163,8 @@ def _as_json(value: Any) -> Any:
     >>> _as_json({("split", 1e-5): float("inf")})
     {'split:0.00001': 'Infinity'}
     """
-    if isinstance(value, float):
-        return number(value)
     if isinstance(value, tuple):
         return target_text(value)
     if isinstance(value, Mapping):
         return {_as_json(key): _as_json(item) for key, item in value.items()}
-    return value
+    return as_json(value)

@@ -18,7 +18,6 @@ from starlette.responses import HTMLResponse, Response
 from cpstream.client.cache import Cache
 from cpstream.config_file import Config
 from cpstream.errors import ConfigError, NotFound, OutcomeUnknown, Unavailable
-from cpstream.schema import spell
 from cpstream.store.server import Server
 from cpstream.web import rendering
 
@@ -138,19 +137,8 @@ NO_CACHE = {"Cache-Control": "no-cache"}
 _STATUSES = {ConfigError: 400, NotFound: 404, Unavailable: 503, OutcomeUnknown: 504}
 
 
-def number(value: float | None) -> float | str | None:
-    """JSON has no infinity, and JavaScript compares null as 0. So an infinite number goes as text.
-
-    >>> number(0.5), number(-math.inf)
-    (0.5, '-Infinity')
-    """
-    if value is not None and math.isinf(value):
-        return spell(value)
-    return value
-
-
 def json_reply(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """Any float that may be infinite must have gone through `number`."""
+    """Any float that may be infinite must have gone through `as_json`."""
     return Response(orjson.dumps(content), status, headers, "application/json")
 
 

@@ -1,5 +1,6 @@
 """What each page holds, and each reply that looks back. These functions read Redis, and may take a second."""
 
+import json
 import math
 import time
 from collections import Counter
@@ -13,7 +14,7 @@ from cpstream.client import explaining, reports, sentences, spans
 from cpstream.client.reports import Report
 from cpstream.client.state import View
 from cpstream.errors import ConfigError, NotFound, Unavailable
-from cpstream.schema import MAX_CHANGES, as_json, parse_id
+from cpstream.schema import DAY, MAX_CHANGES, as_json, parse_id
 from cpstream.store import history, published, streams
 from cpstream.store.keys import Keys
 from cpstream.store.requests import Refused
@@ -123,14 +124,12 @@ def calibrator(server: Server, asked: Asked) -> dict[str, Any]:
     window = current
     if group is not None or model is not None:
         window = _window(server, keys, group, model)
-    if group is None and window.groups:
+    if group is None and window.groups and (model is not None or not report.groups):
         with suppress(Unavailable):  # as while a new owner is still listing them
-            report.groups = (
-                report.groups if report.groups and model is None else reports.read_groups(server, keys, model)
-            )
-    if model is None and report.explanation is None:
+            report.groups = reports.read_groups(server, keys, model)
+    if model is None and report.explanation is None and window.has_changed:
         with suppress(NotFound, Unavailable):  # there may be no cases, or no right to read them
-            report.explanation = explaining.from_redis(server, keys, None, group, 5) if window.has_changed else None
+            report.explanation = explaining.from_redis(server, keys, None, group, 5)
 
     def link(**changed: str | None) -> str:
         return "?" + urlencode({name: text for name, text in ({"model": model} | changed).items() if text})
@@ -206,7 +205,8 @@ def _periods(
     """Within the span that is asked for, or else the latest. With no model, each is of the one that was live."""
     since, until = asked.time("since"), asked.time("until")
     is_usual = since is None and until is None
-    most = _USUAL_PERIODS * (1 + current.fields.get("models", "").count('", "')) if is_usual else _MOST_PERIODS
+    models = len(json.loads(current.fields.get("models", "[]"))) or 1
+    most = _USUAL_PERIODS * models if is_usual else _MOST_PERIODS
     entries = [entry for _, entry in streams.latest(server, asked.keys.timeline_of(asked.text("group")), most)]
     own = history.of_the_live_model(entries, changes, current.fields) if model is None else entries
     return [
@@ -235,7 +235,7 @@ def _latest_by_reason(entries: Sequence[tuple[str, Mapping[str, str]]]) -> dict[
 def report(server: Server, asked: Asked) -> dict[str, Any]:
     """By default, of the last 30 days."""
     since = asked.time("since")
-    since = time.time() - 30 * 86_400 if since is None else since
+    since = time.time() - 30 * DAY if since is None else since
     return {"report": spans.report(server, asked.keys, since, asked.time("until"), asked.text("group"))}
 
 
