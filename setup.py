@@ -34,27 +34,33 @@ class BuildOrInterpret(build_ext):
         (package / compiled["CHECKSUM_FILE"]).write_text(note)
 
 
-# `make check` checks the types. Here the libraries are absent, so mypy is told only to read on.
-options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", "--no-site-packages"]
-sources = [os.path.relpath(path) for path in compiled["sources"]()]
-level = os.environ.get("MYPYC_OPT_LEVEL", "2")
-# mypyc makes one large C file. At link time, GCC can cut it into parts and optimise those side by side.
-on_every_core = (
-    ["-flto=auto"] if sys.platform == "linux" and "gcc" in os.environ.get("CC", sysconfig.get_config_var("CC")) else []
-)
-why_not = ""
-try:
+def compiled_extensions() -> list[Extension]:
+    """The core as C. Raises `SystemExit` if mypy finds errors in it."""
+    # `make check` checks the types. Here the libraries are absent, so mypy is told only to read on.
+    options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", "--no-site-packages"]
+    sources = [os.path.relpath(path) for path in compiled["sources"]()]
+    level = os.environ.get("MYPYC_OPT_LEVEL", "1")  # 2 takes twice as long, for 5% in the core
     extensions = mypycify([*options, *sources], opt_level=level, debug_level="0", group_name="cpstream.native")
-except SystemExit:
-    why_not = "this version of mypy found errors in it"
-    extensions = [Extension("cpstream.native", [])]  # which is never built, but has `BuildOrInterpret` run
-for extension in extensions:
-    extension.extra_compile_args = [
-        *extension.extra_compile_args,
-        "-ffp-contract=off",  # a fused multiply-add rounds once where Python rounds twice
-        "-fvisibility=hidden",  # so that one function may be inlined in another
-        *on_every_core,
-    ]
-    extension.extra_link_args = [*extension.extra_link_args, *on_every_core]
+    for extension in extensions:
+        extension.extra_compile_args = [
+            *extension.extra_compile_args,
+            "-ffp-contract=off",  # a fused multiply-add rounds once where Python rounds twice
+            "-finline-functions",
+            "-fno-plt",
+        ]
+    return extensions
 
-setup(ext_modules=extensions, cmdclass={"build_ext": BuildOrInterpret})
+
+why_not = ""
+extensions = [Extension("cpstream.native", [])]  # which is never built, but has `BuildOrInterpret` run
+if sys.argv[1:2] not in (["egg_info"], ["dist_info"], ["sdist"]):  # for which pip runs this file too
+    try:
+        extensions = compiled_extensions()
+    except SystemExit:
+        why_not = "this version of mypy found errors in it"
+
+setup(
+    ext_modules=extensions,
+    cmdclass={"build_ext": BuildOrInterpret},
+    options={"build_ext": {"parallel": os.cpu_count()}},  # each module has a small extension of its own
+)

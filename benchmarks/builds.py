@@ -62,7 +62,7 @@ def _of_commit(name):
     folder = user_cache_path("cpstream-benchmarks") / commit
     finished = folder / ".venv/.installed"
     if not finished.exists():
-        click.echo(f"Installing {name} in {folder}, which takes about three minutes.", err=True)
+        click.echo(f"Installing {name} in {folder}, which takes up to three minutes.", err=True)
         shutil.rmtree(folder, ignore_errors=True)
         subprocess.run(["git", "clone", "--quiet", "--no-checkout", ROOT, folder], check=True)
         subprocess.run(["git", "checkout", "--quiet", "--detach", commit], cwd=folder, check=True)

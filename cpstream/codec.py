@@ -117,12 +117,18 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Log):
         rows = value.to_bytes(value.start, value.end)
         return LogRecord(value.name, value.names, value.start, value.end, rows).packed()
-    names = getattr(value, "stored", None)
-    if names is None:
-        return list(value)
+    if not hasattr(value, "stored"):
+        return [_short(item) for item in value]
     if hasattr(value, "is_stored_as_list"):
-        return [getattr(value, name) for name in names]
-    return {name: getattr(value, name) for name in names}
+        return [_short(getattr(value, name)) for name in value.stored]
+    return {name: _short(getattr(value, name)) for name in value.stored}
+
+
+def _short(value: object) -> object:
+    """Most floats are counts, which as integers take a byte or three instead of nine. `fill` turns them back."""
+    if isinstance(value, float) and 0 <= value < 1e9 and value == float(int(value)):
+        return int(value)
+    return value
 
 
 def _unpack_log(read_log: Callable[[LogRecord], object], code: int, packed: bytes) -> object:

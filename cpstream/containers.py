@@ -19,6 +19,11 @@ def filled(size: i64, value: float) -> vec[float]:
     return vec[float]([value] * size)
 
 
+def is_finite(number: float) -> bool:
+    """`math.isfinite`, which compiled code would call through Python."""
+    return abs(number) < math.inf
+
+
 def as_array(values: vec[float]) -> Floats:
     """A read-only NumPy view."""
     buffer: Any = values

@@ -91,6 +91,8 @@ HALF_BYTES = 256
 """What a waiting prediction or label counts towards `max_pending_bytes`, apart from its arrays."""
 MAX_REJECTED = 10_000
 MAX_REJECTED_BYTES = 4096
+REJECTION_FIELDS = ("source_id", "reason", "detail", "batch_index")
+"""What the copy of a rejected event has, besides the event's own fields."""
 
 BATCH = "batch"
 """The field of a packed entry. It holds events, and is not itself an event field."""

@@ -273,7 +273,7 @@ class Core:
 
     def _observe(self, model: Model, observation: Observation) -> None:
         outcome = self.models.observe(model, observation, self.changes)
-        self.ledger.turn_to(observation.clock, not self.tallies.event_at, self.changes)
+        self.ledger.turn_to(observation.clock, self.tallies.event_at == 0, self.changes)
         if model is self.models.live and not observation.is_holdout:
             self.ledger.count_case(model, observation, outcome, self.changes)
             if self.sample is not None:
@@ -303,7 +303,7 @@ class Core:
         model.pooled.note_loss(cause, count, clock)
         self.changes.note(model.pooled, model.name)
         if model is self.models.live:
-            self.ledger.turn_to(clock, not self.tallies.event_at, self.changes)
+            self.ledger.turn_to(clock, self.tallies.event_at == 0, self.changes)
             self.ledger.count_lost(cause, count)
 
     # Models

@@ -5,7 +5,7 @@ import math
 from typing import ClassVar, Final, final
 
 from cpstream.config import CalibratorConfig
-from cpstream.containers import filled
+from cpstream.containers import filled, is_finite
 from cpstream.core.changes import Changes
 from cpstream.core.model import Model
 from cpstream.events.decoded import Observation
@@ -83,7 +83,7 @@ class Ledger:
         sums = self.sums
         health = model.pooled.health
         is_served = not math.isnan(observation.served)
-        index = len(outcome.thresholds) - 1 if is_served else self._main
+        index = -1 if is_served else self._main
         threshold = outcome.thresholds[index]
         weight = observation.weight
         sums[_CASES] += 1.0
@@ -100,7 +100,7 @@ class Ledger:
             sums[_LOSS] += weight * outcome.losses[index]
             sums[_ALLOWED] += weight * (self._served_alpha if is_served else self._main_alpha)
         size = outcome.sizes[index] if is_served else outcome.served_size
-        if math.isfinite(size):
+        if is_finite(size):
             sums[_SIZED] += weight
             sums[_SIZE] += weight * size
         if model.name and model.name not in self.models and len(self.models) < _MOST_MODELS:

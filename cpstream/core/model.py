@@ -93,7 +93,7 @@ class Model:
     def live_groups(self) -> list[Window]:
         """Those that have not been silent for as long as would make the model so."""
         feed = self.pooled.feed
-        if feed is None or "silent" in self.pooled.health.incidents:
+        if feed is None or self.pooled.health.is_silent():
             return []
         since = feed.heard_at - feed.silence_limit() if feed.heard_at < math.inf else LONG_AGO
         return [

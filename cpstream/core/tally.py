@@ -4,7 +4,7 @@ import math
 from typing import Final, final
 
 from cpstream.config import CalibratorConfig
-from cpstream.containers import Log
+from cpstream.containers import Log, is_finite
 from cpstream.core.changes import Entry, Judged
 from cpstream.events.decoded import Observation
 from cpstream.monitors.base import Change, Outcome
@@ -39,7 +39,7 @@ class Tally:
         self.size.add(outcome.sizes[self._index], weight)
         self.infinite.add(1.0 if threshold == math.inf else 0.0, weight)
         excess = observation.value - threshold
-        if self._is_scalar and math.isfinite(excess):
+        if self._is_scalar and is_finite(excess):
             self.pinball.add(max((1 - self._share) * excess, -self._share * excess), weight)
         if not math.isnan(outcome.losses[self._index]):
             self._add_loss(outcome.losses[self._index], weight)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, final
 
 from librt.vecs import vec
+from mypy_extensions import i64
 
 from cpstream import codec
 from cpstream.config import CalibratorConfig
@@ -219,10 +220,10 @@ class Window:
 
     def _forget(self) -> None:
         """Have the log let go of what neither the engine nor any monitor needs."""
-        first = self.engine.first
+        needed: i64 = len(self)
         for monitor in self._in_order:
-            first = min(first, int(self.log.end) - monitor.looks_back())
-        self.log.forget_before(first)
+            needed = max(needed, monitor.looks_back())
+        self.log.forget_before(self.log.end - needed)
 
     @staticmethod
     def restore(config: CalibratorConfig, record: Mapping[str, Any]) -> "Window":

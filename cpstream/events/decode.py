@@ -283,7 +283,7 @@ def _unread_fields(kind: Kind) -> dict[str, str]:
     return hints
 
 
-Entry = Any
+Entry = list[Any]
 """[stream ID, [name, value, name, value, ...]], all in bytes, as Redis replies."""
 
 _DASH: Final = 45

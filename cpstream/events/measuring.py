@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from librt.vecs import vec
 
-from cpstream.containers import as_array, filled, numpy_sum
+from cpstream.containers import as_array, filled, is_finite, numpy_sum
 from cpstream.events.decoded import Forecast
 from cpstream.schema import Mistake, Reason, Unusable, spell
 
@@ -96,7 +96,7 @@ def true_class(label: float, probs: vec[float]) -> int:
     if is_index(label, count):
         return int(label)
     detail = f"y_true {spell(label)} is not an index into {count} probs"
-    if not math.isfinite(label) or label != math.floor(label):
+    if not is_finite(label) or label != math.floor(label):
         raise Unusable(Reason.OUT_OF_RANGE, detail)
     raise Mistake(f"{detail}; unless the classes are numbered from 0, list them in the setting classes")
 

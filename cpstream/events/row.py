@@ -11,6 +11,7 @@ import orjson
 from librt.vecs import append, vec
 from mypy_extensions import mypyc_attr
 
+from cpstream.containers import is_finite
 from cpstream.events import cells
 from cpstream.events.cells import Cell, as_cell
 from cpstream.schema import EVENT_FIELDS, MAX_FIELD_BYTES, MAX_NAME_BYTES, MAX_STEPS, Reason
@@ -119,7 +120,7 @@ class Row:
 
 def cell_of(value: object) -> Cell:
     """A JSON or Python value as a cell, which is empty for None."""
-    if isinstance(value, float) and math.isfinite(value):
+    if isinstance(value, float) and is_finite(value):
         return float(value)
     if isinstance(value, (bytes, list)):
         return value

@@ -25,7 +25,7 @@ from typing import ClassVar, Final, final
 from librt.vecs import append, vec
 from mypy_extensions import mypyc_attr
 
-from cpstream.containers import SortedValues
+from cpstream.containers import SortedValues, is_finite
 from cpstream.methods.base import AdaptiveMethod
 from cpstream.methods.controller import Controller
 
@@ -123,7 +123,7 @@ class _AutoController(Controller):
         self.excess = max(self.excess + missed - self._alpha, -self._max_credit)
         if self._correction() >= self._debt_limit:
             self.debt_range = vec[float]()
-        elif math.isfinite(score):
+        elif is_finite(score):
             seen = self.debt_range if len(self.debt_range) else vec[float]([score, score])
             self.debt_range = vec[float]([min(seen[0], score), max(seen[1], score)])
 
@@ -161,7 +161,7 @@ class _AutoController(Controller):
             return scores[max(n - int(ranks), 0)]
         top = scores[n - 1]
         spread = top - scores[max(n - 2 - n // 10, 0)]
-        if not math.isfinite(spread):
+        if not is_finite(spread):
             return top
         return min(top - spread * math.log(ranks), _LARGEST)
 
@@ -175,7 +175,7 @@ class _AutoController(Controller):
         total = 0.0
         for threshold in thresholds:
             total += threshold
-        all_finite = math.isfinite(total - score)
+        all_finite = is_finite(total - score)
 
         for index, expert in enumerate(self.experts):
             threshold = thresholds[index]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar, Final, final
 
 from librt.vecs import vec
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 from cpstream.config import CalibratorConfig
 from cpstream.events.decoded import Case, Observation
@@ -121,7 +121,7 @@ class Monitor:
     def restored(self, window: "Window") -> None:
         """The `stored` attributes have been filled in, under settings that may have changed."""
 
-    def looks_back(self) -> int:
+    def looks_back(self) -> i64:
         """How many of the latest observations the window's log must keep for it, even once they have left."""
         return 0
 

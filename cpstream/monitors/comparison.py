@@ -7,6 +7,7 @@ looked at after every period.
 import math
 from typing import ClassVar, Final, final
 
+from cpstream.containers import is_finite
 from cpstream.monitors.periods import Sum
 from cpstream.schema import Fields
 
@@ -33,7 +34,7 @@ class Side:
         self.sums["risk"].add(risk, weight)
         self.sums["size"].add(size, weight)
         self.sums["infinite"].add(0.0 if loss < math.inf else 1.0, weight)
-        if math.isfinite(loss):
+        if is_finite(loss):
             clipped = min(max(loss, -_LARGEST), _LARGEST)
             self.sums["loss"].add(clipped, weight)
             self.sums["square"].add(clipped * clipped, weight)

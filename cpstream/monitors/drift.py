@@ -99,7 +99,7 @@ class Drift(Monitor):
         self._older = SortedValues(log.column("value", max(middle - self.half, self.origin), middle))
         self._newer = SortedValues(log.column("value", middle, log.end))
 
-    def looks_back(self) -> int:
+    def looks_back(self) -> i64:
         return len(self._older) + len(self._newer)
 
     def fields(self, window: "Window") -> Fields:

@@ -128,7 +128,7 @@ class Feed(Monitor):
 
     def deadline(self, window: "Window") -> float:
         """When it falls silent, unless an event comes."""
-        return math.inf if "silent" in window.health.incidents else self.heard_at + self.silence_limit()
+        return math.inf if window.health.is_silent() else self.heard_at + self.silence_limit()
 
     def fall_silent(self, window: "Window") -> None:
         """The deadline has passed."""
@@ -147,7 +147,7 @@ class Feed(Monitor):
         health = window.health
         if cause == "skipped":
             self.skipped += float(count)
-            if self.skipped >= self.runs.limit() or "silent" in health.incidents:
+            if self.skipped >= self.runs.limit() or health.is_silent():
                 health.open(cause, Incident(min(self.heard_at, clock), 0.0, health.threshold, 0.0, self.runs.limit()))
                 incident = health.incidents[cause]
                 incident.cases = max(incident.cases, self.skipped)
@@ -180,7 +180,7 @@ class Feed(Monitor):
         self.heard_at = clock or math.inf  # where events have no time, there is no silence
         self.skipped = 0.0
         health = window.health
-        if len(health.incidents) and "silent" in health.incidents:
+        if health.is_silent():
             health.end(window, "silent", "recovery", clock)
             health.decide(window, clock)
         self._count(window, "", 1.0, clock)

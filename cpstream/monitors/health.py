@@ -78,6 +78,10 @@ class Health(Monitor):
     def is_in_incident(self) -> bool:
         return self.state in self.incidents
 
+    def is_silent(self) -> bool:
+        """It is asked at every event, and there is seldom an incident to look among."""
+        return len(self.incidents) > 0 and "silent" in self.incidents
+
     def is_harmful(self) -> bool:
         return HEALTHS[_health_of(self.state)].is_harm
 
@@ -137,7 +141,7 @@ class Health(Monitor):
         """Take the gravest incident for the window's health, and record it if it is new."""
         is_warming = self.last_finite == math.inf and "stalled" not in self.incidents
         state = "ok"
-        for name in BLIND_CAUSES if "silent" in self.incidents else _GRAVEST_FIRST:
+        for name in BLIND_CAUSES if self.is_silent() else _GRAVEST_FIRST:
             if state == "ok" and (name in self.incidents or (name == "warming" and is_warming)):
                 state = name
         incident = self.incidents.get(state)

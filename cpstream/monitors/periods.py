@@ -10,7 +10,7 @@ from typing import ClassVar, Final, final
 from scipy import special
 
 from cpstream.config import CalibratorConfig
-from cpstream.containers import Log
+from cpstream.containers import Log, is_finite
 from cpstream.events.decoded import Observation
 from cpstream.monitors.base import Outcome
 from cpstream.schema import Fields
@@ -207,7 +207,7 @@ class Periods:
             period.losses.add(outcome.losses[self._main], weight)
         if not math.isnan(observation.served):
             period.served_cases += 1.0
-            period.served.add(observation.served if math.isfinite(observation.served) else math.nan, 1.0)
+            period.served.add(observation.served if is_finite(observation.served) else math.nan, 1.0)
             period.served_losses.add(outcome.losses[-1], weight)
 
         if not self.pace.is_over(period.start, period.weights.effective_count(), observation.clock):
@@ -260,7 +260,7 @@ def recent_fields(levels: Log, confidence: float, max_loss: float) -> Fields:
     rows = [dict(zip(levels.names, row, strict=True)) for row in levels.rows(start, levels.end).tolist()]
     fields: Fields = {}
     sized = sum(row["sized"] for row in rows)
-    if sized and math.isfinite(sum(row["size"] for row in rows)):
+    if sized and is_finite(sum(row["size"] for row in rows)):
         fields["recent_size"] = sum(row["size"] for row in rows) / sized
     judged = sum(row["judged"] for row in rows)
     if not judged:

@@ -5,7 +5,7 @@ from typing import ClassVar, Final, final
 
 from librt.vecs import vec
 
-from cpstream.containers import Log
+from cpstream.containers import Log, is_finite
 from cpstream.monitors.periods import CASES, CHANGES, HIGH, LOW, MEAN, START, THRESHOLD
 from cpstream.monitors.symptoms import LATEST, Incident, mostly_outside, since_onset
 from cpstream.schema import DAY
@@ -50,7 +50,7 @@ class Usual:
         origin = self.log.get(self.log.end - 1, 1) if len(self.log) else row[START]
         gap = min((row[START] - origin) / 10, _LONGEST_GAP)
         is_too_soon = len(log) >= FEWEST_USUAL and 0 <= row[START] - log.get(log.end - 1, 0) < gap
-        if math.isfinite(row[MEAN]) and not is_too_soon:
+        if is_finite(row[MEAN]) and not is_too_soon:
             for number in (row[START], origin, row[MEAN], row[LOW], row[HIGH] - row[LOW], row[CHANGES]):
                 log.write(number)
             log.forget_before(max(log.start, log.end - _MOST_USUAL))

@@ -14,7 +14,7 @@ from cpstream.client import explaining, reports, sentences, spans
 from cpstream.client.reports import Report
 from cpstream.client.state import View
 from cpstream.errors import ConfigError, NotFound, Unavailable
-from cpstream.schema import DAY, MAX_CHANGES, as_json, parse_id
+from cpstream.schema import DAY, MAX_CHANGES, REJECTION_FIELDS, as_json, parse_id
 from cpstream.store import history, published, streams
 from cpstream.store.keys import Keys
 from cpstream.store.requests import Refused
@@ -27,7 +27,6 @@ _CHANGES = 10
 _USUAL_PERIODS = 1000
 _MOST_PERIODS = 30_000  # that are read of a timeline
 _MOST_EXAMPLES = 100
-_OUR_FIELDS = ("reason", "detail", "source_id", "batch_index")
 
 
 @dataclass(frozen=True)
@@ -188,10 +187,8 @@ def _from_the_streams(server: Server, asked: Asked, current: View, window: View,
         if change["type"] in ("promotion", "reset", "rebuild", "settings")
         and change.get("group") in (None, window.group)
     ]
-    incidents = [item for item in history.incidents(changes) if item.entry in own]
-    if model is None:
-        live = history.of_the_live_model([item.entry for item in incidents], changes, current.fields)
-        incidents = [item for item in incidents if item.entry in live]
+    shown = set(map(id, history.of_the_live_model(own, changes, current.fields) if model is None else own))
+    incidents = [item for item in history.incidents(changes) if id(item.entry) in shown]
     return {
         "graphs": graphs.graphs(periods, incidents, actions, window, span),
         "changes": history.fold(changes if window is current else own)[::-1][:_CHANGES],
@@ -226,7 +223,9 @@ class Rejected(NamedTuple):
 def _latest_by_reason(entries: Sequence[tuple[str, Mapping[str, str]]]) -> dict[str, Rejected]:
     return {
         entry["reason"]: Rejected(
-            parse_id(entry_id)[0] / 1000, entry, {name: text for name, text in entry.items() if name not in _OUR_FIELDS}
+            parse_id(entry_id)[0] / 1000,
+            entry,
+            {name: text for name, text in entry.items() if name not in REJECTION_FIELDS},
         )
         for entry_id, entry in entries
     }

@@ -9,10 +9,15 @@ from typing import Any, Final, NamedTuple, final
 from cpstream.core.core import Core
 from cpstream.events.decode import original
 from cpstream.events.decoded import Case, Event, Origin
-from cpstream.schema import MAX_REJECTED, MAX_REJECTED_BYTES, Problem, StreamId, spell_id
+from cpstream.schema import MAX_REJECTED, MAX_REJECTED_BYTES, REJECTION_FIELDS, Problem, StreamId, spell_id
 from cpstream.store.rebuilds import Skips
 
 _now: Final[Any] = time.monotonic
+
+
+def _is_past(moment: float) -> bool:
+    now: float = _now()
+    return now >= moment
 
 
 @final
@@ -30,13 +35,21 @@ class Batch:
 
     def work(self, until: float) -> bool:
         """Go on until this time of the monotonic clock, and say whether all is done."""
-        while True:
-            event = self._next or next(self._events, None)
-            if event is None:
-                return self._let_time_pass(until)
-            self._next = None if self._take(event) else event
-            if _now() >= until:
+        if self._next is not None and not self._take_by(self._next, until):
+            return False
+        for event in self._events:
+            if not self._take_by(event, until):
                 return False
+        return self._let_time_pass(until)
+
+    def _take_by(self, event: Event, until: float) -> bool:
+        """False if the time has run out. The event is then `_next`, unless it has been taken."""
+        while not self._take(event):
+            if _is_past(until):
+                self._next = event
+                return False
+        self._next = None
+        return not _is_past(until)
 
     def _take(self, event: Event) -> bool:
         """False if the core has chores to do first."""
@@ -57,7 +70,7 @@ class Batch:
         if self._quiet_until is not None:
             self._core.wait_until(self._quiet_until)
         while not self._core.catch_up():
-            if _now() >= until:
+            if _is_past(until):
                 return False
         return True
 
@@ -65,7 +78,6 @@ class Batch:
 # The copies of events that could not be used.
 
 
-_OUR_NAMES = (b"source_id", b"reason", b"detail", b"batch_index")
 _OUR_BYTES = 512
 _LONGEST_DETAIL = 400
 _MOST_FIELDS = 128
@@ -93,7 +105,7 @@ def rejection_of(origin: Origin, problem: Problem) -> Rejection:
     room = MAX_REJECTED_BYTES - _OUR_BYTES
     flat = original(origin)[: 2 * _MOST_FIELDS]
     for name, value in zip(flat[::2], flat[1::2], strict=True):
-        if name in _OUR_NAMES:
+        if name.decode(errors="replace") in REJECTION_FIELDS:
             name = b"field:" + name
         if len(name) > room:
             break

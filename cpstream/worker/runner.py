@@ -2,14 +2,15 @@
 
 Theory of operation
 -------------------
-A runner goes round three phases. Each call of `turn` does a bounded amount of work, in as many phases as it can.
+A runner goes round three phases. A *turn* does a bounded amount of work, in as many phases as it can.
+It is a call each of `read`, `apply`, `begin_commit` and `next_script`.
 
     READING ──▶ APPLYING ──▶ WRITING ──▶ READING
                    └── nothing to write, or still rebuilding ──▶ READING
 
 READING   takes the next entries from the stream. It always ends within the turn.
 APPLYING  gives their events to the core. If that takes long, it stops and goes on in the next turn.
-WRITING   stores what changed, by one script a turn. `turn` returns the script, and `conclude` takes its reply.
+WRITING   stores what changed, by one script a turn. `conclude` takes the reply to `next_script`.
           A small commit is one script, and a large one is several; see `store.journal`.
 
 So the core is either at rest and equal to what Redis holds, or ahead of it by one batch. What that batch changed is
@@ -222,26 +223,40 @@ class Runner:
             self._core.record("settings", loaded.now, published.thresholds(loaded.old_hash), detail)
 
     def prefetch(self) -> Request:
-        """The next read, for one that is not busy, so that it can share a round trip. Give its reply to `turn`."""
+        """The next read, for one that is not busy, so that it can share a round trip. Give its reply to `read`."""
         return self.reader.prefetch(self._batch_size.size)
 
-    def turn(
+    def read(
         self, prefetched: list[Any] | None, seconds: float, idle_seconds: float, helper: Executor | None = None
-    ) -> Request | None:
-        """Work for about `seconds`, or longer where that would be mostly overhead, and return any script to run.
+    ) -> None:
+        """Take a batch for about `seconds` of work, or a larger one where that would be mostly overhead.
 
         With a `helper`, the next batch of a backlog is read meanwhile.
         """
         self.due_at = 0.0
-        if not self.lease.held:
-            return None
-        if self._phase is Phase.READING:
+        if self._phase is Phase.READING and self.lease.held:
             self._begin_batch(prefetched, seconds, idle_seconds)
             if helper and len(self._core.models.live.pooled) < _LARGE_WINDOW:
                 self.reader.read_ahead(self._most_entries(), helper)
-        if self._phase is Phase.APPLYING:
-            self._apply()
-        if self._commit is None:
+
+    def apply(self) -> None:
+        """Give the core more of the batch, if there is one."""
+        if self._batch is None or not self.lease.held:
+            return
+        began = time.monotonic()
+        is_done = self._batch.work(began + _LONGEST_TURN)
+        self._read.took += time.monotonic() - began
+        if is_done:
+            self._note_rejections(self._batch.rejections)
+            self._batch = None  # so that its entries and the commit's arrays aren't in memory together
+
+    def begin_commit(self) -> None:
+        """If the batch is done, work out what is to be stored and published."""
+        if self._phase is Phase.APPLYING and self._batch is None:
+            self._end_batch()
+
+    def next_script(self) -> Request | None:
+        if self._commit is None or not self.lease.held:
             return None
         try:
             self._commit.sent = self._commit.sent or next(self._commit.slices)
@@ -251,7 +266,7 @@ class Runner:
         return self.lease.fenced(self._commit.sent.operations, self._commit.sent.trusts_keys)
 
     def conclude(self, reply: list[bytes]) -> None:
-        """Take the reply to the script that `turn` returned."""
+        """Take the reply to the script that `next_script` returned."""
         commit = self._commit
         assert commit is not None
         assert commit.sent is not None
@@ -276,7 +291,10 @@ class Runner:
                 if not (self.has_committed and self._publisher.is_behind()):
                     return
                 self._write(Changes(), hurry=True)
-            script = self.turn(None, _LONGEST_TURN, math.inf)
+            self.due_at = 0.0
+            self.apply()
+            self.begin_commit()
+            script = self.next_script()
             if script:
                 self.conclude(self._shared.server.call(script))
             if self.is_writing and self.due_at:  # it is paused, and the next owner does this batch again
@@ -349,24 +367,16 @@ class Runner:
 
     # APPLYING
 
-    def _apply(self) -> None:
-        batch = self._batch
-        assert batch is not None
-        began = time.monotonic()
-        is_done = batch.work(began + _LONGEST_TURN)
-        self._read.took += time.monotonic() - began
-        if is_done:
-            self._batch = None  # so that its entries and the commit's arrays aren't in memory together
-            self._end_batch(batch.rejections)
+    def _note_rejections(self, rejections: deque[Rejection]) -> None:
+        news = [rejection for rejection in rejections if self._rebuild is None or self._rebuild.is_new(rejection.id)]
+        self._unsaved.rejections.extend(news)
+        decoder = self._decoder.decoder
+        self._reporter.applied(news, {*decoder.hints, decoder.mistake} - {""}, self._read.now)
 
-    def _end_batch(self, rejections: deque[Rejection]) -> None:
+    def _end_batch(self) -> None:
         read = self._read
         rebuild = self._rebuild
         self._batch_size.adjust(read.entries, read.took, read.aim)
-        news = [rejection for rejection in rejections if rebuild is None or rebuild.is_new(rejection.id)]
-        self._unsaved.rejections.extend(news)
-        decoder = self._decoder.decoder
-        self._reporter.applied(news, {*decoder.hints, decoder.mistake} - {""}, read.now)
         if rebuild is not None:
             if not rebuild.has_caught_up(self.reader.position.count or 0, read.backlog):
                 self._rest()

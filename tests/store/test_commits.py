@@ -88,7 +88,7 @@ def test_entries_that_redis_lost_between_the_read_and_the_commit_are_not_committ
     feed, owner = Feed(server.client).send(losses(rng, 20)), Owner(server.url).catch_up()
     server.client.copy(feed.stream, "earlier")
     feed.send(losses(rng, 1), read=False)
-    commit = owner.runner.turn(None, 1, 1)
+    commit = owner.unsent_script()
     server.client.rename("earlier", feed.stream)  # as a failover would leave it
     time.sleep(0.002)
     feed.send(losses(rng, added_since))

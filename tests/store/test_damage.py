@@ -143,7 +143,7 @@ def test_the_stream_is_wound_back_and_a_key_deleted_before_one_commit(key, serve
     server.client.copy(feed.stream, "earlier")
     last_id = feed.last_id
     feed.send(losses(rng, 1), read=False).last_id = last_id
-    commit = owner.runner.turn(None, 1, 1)
+    commit = owner.unsent_script()
     server.client.rename("earlier", feed.stream)
     server.client.delete(feed.base + key)
     owner.runner.conclude(owner.shared.server.call(commit))

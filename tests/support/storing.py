@@ -12,10 +12,10 @@ from cpstream.store.keys import Keys
 from cpstream.store.lease import Lease
 from cpstream.store.requests import request
 from cpstream.store.server import Server
-from cpstream.worker.loop import take_turns
 from cpstream.worker.metrics import Status, StatusCollector
 from cpstream.worker.reporting import ThrottledLog
 from cpstream.worker.runner import Runner, Shared, TimeBudget
+from cpstream.worker.turns import take_turns
 
 START = 1_700_000_000
 
@@ -37,6 +37,13 @@ class Owner:
     def turn(self):
         for error in take_turns(self.shared, [self.runner], None, idle_seconds=0).values():
             raise error
+
+    def unsent_script(self):
+        """A turn, up to the moment at which its script would go to Redis."""
+        self.runner.read(None, 1, 1)
+        self.runner.apply()
+        self.runner.begin_commit()
+        return self.runner.next_script()
 
     def catch_up(self):
         while self.turn() or (self.runner.is_busy and self.lease.held):
