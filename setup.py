@@ -19,6 +19,7 @@ class BuildOrInterpret(build_ext):
     """Where the core can't be compiled, the package is installed as it is, runs interpreted, and can say why."""
 
     def run(self) -> None:
+        self.parallel = True  # each module has a small extension of its own
         note = why_not or CHECKSUM
         try:
             if not why_not:
@@ -45,8 +46,8 @@ def compiled_extensions() -> list[Extension]:
         extension.extra_compile_args = [
             *extension.extra_compile_args,
             "-ffp-contract=off",  # a fused multiply-add rounds once where Python rounds twice
-            "-finline-functions",
-            "-fno-plt",
+            "-Wno-misleading-indentation",  # which in one file so large takes GCC as long as compiling it
+            "-fno-plt",  # for quicker calls into Python
         ]
     return extensions
 
@@ -59,8 +60,4 @@ if sys.argv[1:2] not in (["egg_info"], ["dist_info"], ["sdist"]):  # for which p
     except SystemExit:
         why_not = "this version of mypy found errors in it"
 
-setup(
-    ext_modules=extensions,
-    cmdclass={"build_ext": BuildOrInterpret},
-    options={"build_ext": {"parallel": os.cpu_count()}},  # each module has a small extension of its own
-)
+setup(ext_modules=extensions, cmdclass={"build_ext": BuildOrInterpret})
