@@ -1,4 +1,4 @@
-"""One calibrator's settings, validated, and what follows from them. docs/configuration.md says what each means."""
+"""One calibrator's settings, validated, and what follows from them. The manual's tables are made from these."""
 
 import math
 import re
@@ -112,61 +112,107 @@ class CalibratorConfig(Section):
     """One table under `calibrators`."""
 
     kind: str = "loss"
-    window: Annotated[Count, Field(ge=1, le=10_000_000)] = 1000
-    max_age: Duration | None = None
+    """What is observed: `score`, `loss`, `curve` or `decision`."""
     alphas: Annotated[list[Alpha], Field(min_length=1, max_length=100)] = [Decimal("0.1")]
+    """The risks to aim at. With 0.1, intervals miss 10% of the time."""
+    window: Annotated[Count, Field(ge=1, le=10_000_000)] = 1000
+    """How many of the latest observations to go by."""
     methods: Annotated[list[str], Field(min_length=1)] | None = None
+    """Each gives a threshold at each α. By default, the kind's."""
     main: str | None = None
-    confidence: Annotated[float, Field(ge=1e-9, le=0.999999)] = 0.95
+    """The threshold that services use, as `"auto"` or `"auto:0.05"`."""
     max_loss: Annotated[float, Field(gt=0)] = 1.0
+    """Kinds `loss` and `curve`: the largest loss that can occur."""
     budget: float | None = None
-    proxy: bool = False
-    grid: Annotated[list[float], Field(min_length=1, max_length=MAX_STEPS)] | None = None
-    judge_every: Annotated[Count, Field(ge=1)] | None = None
-    served_alpha: Alpha | None = None
-    max_weight: Annotated[float, Field(ge=1, le=1e9)] | None = None
-    revision: Count = 0
-    # Predictions
-    measure: str | None = None
-    classes: Annotated[list[Text | int], Field(min_length=2, max_length=MAX_STEPS)] | None = None
-    positive: Text | int | None = None
-    logits: bool = False
-    # Groups and models
-    max_groups: Count | None = None
-    max_exported_groups: Count = 100
-    group_by: Literal["group", "y_true"] = "group"
-    max_models: Annotated[Count, Field(ge=1, le=100)] = 1
-    retire_after: Duration = 3600.0
-    # The stream
-    stream: Text | None = None
-    fields: FieldMap = {}
-    payload: Text | None = None
-    retain: Count = 100_000
-    retain_bytes: Bytes = ByteSize(64 << 20)
-    # Late labels
-    label_lag: Annotated[Count, Field(le=10_000)] = 0
-    label_timeout: Duration | None = None
-    label_default: float | Text | None = None
-    max_predictions: Annotated[Count, Field(ge=1, le=1000)] | None = None
-    deduplicate: DurationOrZero | None = None
-    max_pending: Annotated[Count, Field(ge=1)] = 1_000_000
-    max_pending_bytes: Bytes = ByteSize(256 << 20)
-    # Alarms
-    drift: bool = True
-    drift_groups: bool = False
-    on_drift: Literal["report", "reset"] = "report"
-    risk_alarm: bool = True
-    risk_tolerance: Annotated[float, Field(ge=0, le=100)] = 0.2
-    false_alarm_every: Annotated[float, Field(ge=10, le=1e30)] = 1e9
-    p_values: bool = False
+    """Kind `loss`: the mean loss that you can accept."""
 
-    # Health
+    confidence: Annotated[float, Field(ge=1e-9, le=0.999999)] = 0.95
+    """Of `hpd`, `rcps`, `ltt` and every bound."""
+    max_age: Duration | None = None
+    """Also drop observations older than this."""
+    grid: Annotated[list[float], Field(min_length=1, max_length=MAX_STEPS)] | None = None
+    """Kind `curve`: the increasing thresholds at which events give their `losses`."""
+    proxy: bool = False
+    """Kind `loss`, without weights: read a judge's guess at each loss."""
+    max_weight: Annotated[float, Field(ge=1, le=1e9)] | None = None
+    """Turns on weights, and is the largest allowed."""
+    judge_every: Annotated[Count, Field(ge=1)] | None = None
+    """Curves, decisions and weights: events between searches for the threshold that judges. By default, window/10."""
+    label_lag: Annotated[Count, Field(le=10_000)] = 0
+    """Judge at the thresholds of this many events earlier."""
+    served_alpha: Alpha | None = None
+    """The α that `served` thresholds aim at. By default, the main one."""
+
+    measure: str | None = None
+    """Kinds `score` and `loss`: how a prediction and its label become a value."""
+    classes: Annotated[list[Text | int], Field(min_length=2, max_length=MAX_STEPS)] | None = None
+    """Their names, as text or integers, in the order of `probs`."""
+    logits: bool = False
+    """`probs` holds logits."""
+    positive: Text | int | None = None
+    """Kind `decision`: the class that the service flags, so that 1 − α is a precision."""
+    group_by: Literal["group", "y_true"] = "group"
+    """Or `"y_true"`, to give each class a window."""
+    label_timeout: Duration | None = None
+    """Lets a prediction wait this long for its label."""
+    label_default: float | Text | None = None
+    """The label of a prediction whose time runs out."""
+    max_predictions: Annotated[Count, Field(ge=1, le=1000)] | None = None
+    """How many may share an `id`. By default, `max_models`."""
+
+    stream: Text | None = None
+    """Read this existing stream, which cpstream never writes to or trims."""
+    fields: FieldMap = {}
+    """Your names for the event fields."""
+    payload: Text | None = None
+    """The field that holds the whole event as JSON."""
+    deduplicate: DurationOrZero | None = None
+    """For this long, ignore any event whose `id` has come. By default, only equal events are ignored."""
+    max_models: Annotated[Count, Field(ge=1, le=100)] = 1
+    """How many models have windows of their own."""
+    retire_after: Duration = 3600.0
+    """How long a model must be idle before a new one may take its place."""
+
     period: DurationOrZero = 60.0
+    """The least time that a period lasts. It may be `"0s"`."""
     max_silence: Duration | None = None
-    timeline: Annotated[Count, Field(le=1_000_000)] = 10_000
-    # Explaining
+    """After how long with no event, or no label, a model is `blind` and pages."""
+    risk_tolerance: Annotated[float, Field(ge=0, le=100)] = 0.2
+    """`missing` and the risk alarm look for a risk above α × (1 + this)."""
+    risk_alarm: bool = True
+    """Watch the risk at each threshold, and any budget."""
+    drift: bool = True
+    """Watch the pooled window for drift."""
+    drift_groups: bool = False
+    """Watch each group's too."""
+    on_drift: Literal["report", "reset"] = "report"
+    """Or `"reset"`, to drop the observations from before the change."""
+    false_alarm_every: Annotated[float, Field(ge=10, le=1e30)] = 1e9
+    """The least mean number of events between an alarm's false ones."""
     segments: Annotated[list[Text], Field(max_length=MAX_SEGMENTS)] = []
+    """The event fields by which `explain` tells cases apart."""
+    p_values: bool = False
+    """Kinds `score` and `loss`, without weights: let readers ask for p-values."""
+
+    max_groups: Count | None = None
+    """Of each model. By default 1,000, or as many as hold 20,000,000 observations. Lowering it removes none."""
+    max_exported_groups: Count = 100
+    """Each model's groups that get metrics and a timeline, the earliest seen."""
+    max_pending: Annotated[Count, Field(ge=1)] = 1_000_000
+    """The predictions and labels that wait for each other."""
+    max_pending_bytes: Bytes = ByteSize(256 << 20)
+    """Their size."""
+    retain: Count = 100_000
+    """The entries that cpstream's own stream keeps once they are read."""
+    retain_bytes: Bytes = ByteSize(64 << 20)
+    """Their size, as sent."""
+    timeline: Annotated[Count, Field(le=1_000_000)] = 10_000
+    """The timeline's entries."""
     cases: Annotated[Count, Field(le=1_000_000)] = 50_000
+    """The sample that `explain` reads."""
+
+    revision: Count = 0
+    """A calibrator's: says which of two workers' settings are newer."""
 
     @classmethod
     def of(cls, table: Mapping[str, Any], place: str = "") -> Self:

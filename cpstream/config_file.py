@@ -25,7 +25,9 @@ _S = TypeVar("_S", bound=Section)
 
 class WorkerConfig(Section):
     publish_interval: Annotated[Duration, Field(ge=0.001, le=10)] = 0.1
+    """Under `[worker]`: the longest that an event should wait to be published."""
     lease: Annotated[Duration, Field(ge=1, le=3600)] = 5.0
+    """Under `[worker]`: how long after an owner dies another takes over."""
 
 
 class Pattern(NamedTuple):
@@ -123,8 +125,9 @@ class _Tables(Section):
     calibrators: Annotated[dict[str, dict[str, Any]], Field(min_length=1)] = {"default": {}}  # noqa: RUF012
 
 
-class _Cap(Section):
+class PatternConfig(Section):
     max_calibrators: Annotated[Count, Field(ge=1, le=100_000)] = 1000
+    """A pattern's: how many calibrators it may start."""
 
 
 def _validated(section: type[_S], table: Mapping[str, Any], place: str) -> _S:
@@ -145,10 +148,10 @@ def _check_each(defaults: Mapping[str, Any]) -> None:
 
 def _pattern(table: Mapping[str, Any], defaults: Mapping[str, Any], place: str) -> Pattern:
     """A pattern's table holds a calibrator's settings, and `max_calibrators`."""
-    own = {key: value for key, value in table.items() if key not in _Cap.model_fields}
-    cap = {key: value for key, value in table.items() if key in _Cap.model_fields}
+    own = {key: value for key, value in table.items() if key not in PatternConfig.model_fields}
+    cap = {key: value for key, value in table.items() if key in PatternConfig.model_fields}
     config = _inheriting(own, defaults, place)
-    max_calibrators = _validated(_Cap, cap, place).max_calibrators
+    max_calibrators = _validated(PatternConfig, cap, place).max_calibrators
     if config.stream:
         raise ConfigError(f"{place}: a pattern matches cpstream's own streams, so it can't have a stream")
     return Pattern(config, max_calibrators)

@@ -75,8 +75,8 @@ def spell_id(stream_id: StreamId) -> str:
 
 # The event fields, their limits, and the reasons for which an event is rejected.
 #
-# The table below is the only list of the fields. Streams, files, frames, the clients and the `fields` setting all
-# take their names and types from it.
+# The table below is the only list of the fields. Streams, files, frames, the clients, the `fields` setting and the manual
+# all take their names and types from it.
 
 
 MAX_FIELD_BYTES = 1 << 20
@@ -107,6 +107,7 @@ MAX_SEGMENTS = 20
 class EventField(NamedTuple):
     name: str
     type: Literal["number", "array", "label", "name", "time", "flag"]
+    meaning: str
     nulls: frozenset[bytes] = frozenset()
     """Texts that mean that the field is absent, besides the empty one."""
 
@@ -117,30 +118,30 @@ _NANS = frozenset({b"nan", b"NaN", b"NAN", b"-nan", b"np.float64(nan)", b"np.flo
 EVENT_FIELDS = {
     field.name: field
     for field in (
-        EventField("score", "number"),
-        EventField("loss", "number"),
-        EventField("certainty", "number"),
-        EventField("steps", "array"),
-        EventField("weights", "array", _NULLS),
-        EventField("losses", "array"),
-        EventField("y_true", "label"),
-        EventField("y_pred", "number"),
-        EventField("y_lower", "number"),
-        EventField("y_upper", "number"),
-        EventField("scale", "number", _NULLS),
-        EventField("probs", "array"),
-        EventField("group", "name"),
-        EventField("time", "time", _NULLS),
-        EventField("model", "name"),
-        EventField("id", "name"),
-        EventField("served", "number", _NULLS | _NANS),
-        EventField("weight", "number", _NULLS),
-        EventField("proxy", "number", _NULLS),
-        EventField("reset", "flag"),
-        EventField("cp_warm", "flag"),
-        EventField("cp_promote", "name"),
-        EventField("cp_reset_group", "name"),
-        EventField("cp_segments", "name"),
+        EventField("score", "number", "How wrong a prediction was. It may be ±∞."),
+        EventField("loss", "number", "It may be negative or +∞. A decision's is from 0 to 1, if it is acted on."),
+        EventField("certainty", "number", "How sure the model was of a decision."),
+        EventField("steps", "array", "A curve, whose loss is the weight of the steps above the threshold."),
+        EventField("weights", "array", "Those of the steps. By default they share `max_loss` equally.", _NULLS),
+        EventField("losses", "array", "A curve's loss from each point of `grid` to the next."),
+        EventField("y_true", "label", "The label: a quantity or a class."),
+        EventField("y_pred", "number", "A predicted quantity or class."),
+        EventField("y_lower", "number", "A predicted lower quantile."),
+        EventField("y_upper", "number", "A predicted upper quantile."),
+        EventField("scale", "number", "What the error is divided by. By default, 1.", _NULLS),
+        EventField("probs", "array", "Each class's probability."),
+        EventField("group", "name", "The event also feeds this group's window."),
+        EventField("time", "time", "When it happened.", _NULLS),
+        EventField("model", "name", "The model that made the prediction."),
+        EventField("id", "name", "Pairs a prediction with its late label, and marks a retry."),
+        EventField("served", "number", "The threshold that the service really used.", _NULLS | _NANS),
+        EventField("weight", "number", "1 over the chance that it was sampled, at most `max_weight`.", _NULLS),
+        EventField("proxy", "number", "A judge's guess at the loss, from 0 to `max_loss`.", _NULLS),
+        EventField("reset", "flag", "Empties the windows."),
+        EventField("cp_warm", "flag", "Marks holdout data."),
+        EventField("cp_promote", "name", "The model to make live."),
+        EventField("cp_reset_group", "name", "The group whose window to empty."),
+        EventField("cp_segments", "name", "The fields in `segments`, as `send` packs them."),
     )
 }
 
@@ -230,8 +231,7 @@ class PublishedField(NamedTuple):
 
 
 _TARGET = ("method", "alpha")
-_COMPARED = {"loss": "mean loss", "risk": "risk", "size": "mean size", "infinite": "share of infinite losses"}
-_COMPARED |= {"rejected": "share of rejected events"}
+_COMPARED = "mean loss, risk, mean size, and shares of infinite losses and rejected events"
 _F = PublishedField
 
 # fmt: off
@@ -252,7 +252,7 @@ PUBLISHED_FIELDS = (
     _F("recent_target", "recent_target", "The alpha that the recent risk aims at."),
     _F("recent_size", "recent_size", "The mean size of the sets over the last 20 periods."),
     _F("served", None, "The mean threshold that was served in the last period, if most of its cases say."),
-    _F("needs", None, "The smallest window that can give a finite threshold.", _TARGET),
+    _F("needs", None, "The smallest window that can give a finite threshold; with weights, an estimate.", _TARGET),
     _F("risk_mean", "risk_mean", "Mean of L+ for the window's loss curves at the threshold.", _TARGET),
     _F("risk_bound", "risk_bound", "Bound of L+ for the window's loss curves at the threshold.", _TARGET),
     _F("accepted", "accepted", "The share of a decision window that is above the threshold.", _TARGET),
@@ -282,7 +282,7 @@ PUBLISHED_FIELDS = (
     _F("events", "events_total", "Observations accepted."),
     _F("status", "calibrated", "1 once the window is large enough for its thresholds, 0 while it warms."),
     _F("updated_at", "updated_timestamp_seconds", "When the window last changed."),
-    _F("last_id", None, "The last stream ID that the hash reflects."),
+    _F("last_id", None, "The last stream ID that the hash reflects; in current, even a rejected one."),
     _F("drift_alarms", "drift_alarms_total", "Drift alarms raised."),
     _F("drift_alarm_at", "drift_alarm_timestamp_seconds", "When drift last raised an alarm; 0 if never."),
     _F("drift_evidence", "drift_evidence", "Evidence of drift, from 0 to 1, where it raises an alarm."),
@@ -291,7 +291,7 @@ PUBLISHED_FIELDS = (
     _F("kind", None, "The setting."),
     _F("confidence", None, "The setting."),
     _F("max_loss", None, "The setting."),
-    _F("max_weight", None, "The setting, if it is set."),
+    _F("max_weight", None, "The setting."),
     _F("p_values", None, "1, if the setting is on."),
     _F("model", None, "The model that the hash describes; empty if it has no name."),
     _F("judged_pooled_loss", "judged_pooled_loss_total", "Loss incurred at the pooled window's threshold.", _TARGET,
@@ -317,23 +317,23 @@ PUBLISHED_FIELDS = (
     _F("verdict_cause", None, "Why a lower loss would not make it better, if so.", scope="challenger"),
     _F("compared_by", None, "The name of the loss.", scope="challenger"),
     *(
-        _F(f"compared_{side}{name}", None, f"The {whose} {meaning} in the compared periods.", scope="challenger")
+        _F(f"compared_{side}{name}", None, f"The {whose} {_COMPARED}, in the compared periods.", scope="challenger")
         for side, whose in (("", "model's"), ("live_", "live model's"))
-        for name, meaning in _COMPARED.items()
+        for name in ("loss", "risk", "size", "infinite", "rejected")
     ),
-    _F("heartbeat_at", None, "When the owner last showed life, by the Redis clock.", scope="calibrator"),
+    _F("heartbeat_at", None, "When the owner last showed life, which it does every 2.5 s at least.", scope="calibrator"),
     _F("lag", None, "Seconds by which the owner's reading is behind the stream.", scope="calibrator"),
     _F("held_for", None, "How many seconds of the lag are due to an export or a rebuild.", scope="calibrator"),
     _F("previous_model", None, "The model that a roll-back would make live, if any.", scope="calibrator"),
     _F("previous_verdict", None, "The live model's verdict against that, at its promotion.", scope="calibrator"),
     _F("owner", None, "The last worker to commit.", scope="calibrator"),
     _F("revision", "revision", "The revision of the calibrator's settings.", scope="calibrator"),
-    _F("stream", None, "The setting, if it is set.", scope="calibrator"),
-    _F("fields", None, "The setting as JSON, if it is set.", scope="calibrator"),
+    _F("stream", None, "The setting.", scope="calibrator"),
+    _F("fields", None, "The setting, as JSON.", scope="calibrator"),
     _F("logits", None, "1, if the setting is on.", scope="calibrator"),
     _F("positive", None, "The setting, as the index of its class.", scope="calibrator"),
-    _F("segments", None, "The setting as JSON, if it is set.", scope="calibrator"),
-    _F("classes", None, "The setting as JSON, if it is set.", scope="calibrator"),
+    _F("segments", None, "The setting, as JSON.", scope="calibrator"),
+    _F("classes", None, "The setting, as JSON.", scope="calibrator"),
     _F("risk_tolerance", None, "The setting.", scope="calibrator"),
     _F("group_by", None, "The setting.", scope="calibrator"),
     _F("models", None, "With max_models above 1, the models' names as a JSON array.", scope="calibrator"),

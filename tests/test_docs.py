@@ -4,6 +4,7 @@ A page's code blocks run in order, against a worker that has the settings in the
 follows a code block is its output, in which `...` stands for anything and the amount of white space doesn't matter.
 """
 
+from docs import tables
 import re
 import shlex
 import subprocess
@@ -83,7 +84,7 @@ def test_a_newcomer_gets_what_the_page_shows(name, reader, worker_with, server):
 
 
 def test_the_reference_pages(nineteen_losses, reader, server):
-    for name in ("drift", "client", "events", "backtest", "library", "methods"):
+    for name in ("health", "client", "events", "backtest", "library", "methods"):
         reader.follow(DOCS / f"{name}.md")
     assert server.client.hmget("cpstream:{fraud}:current", "n", "pending", "rejected") == ["0", "1", "0"]
     assert server.client.hmget("cpstream:{shipped}:current", "n", "rejected") == ["1", "0"]
@@ -131,7 +132,7 @@ def test_the_http_examples(nineteen_losses, reader, server, start_serve, program
     reader.serve_port = start_serve(server.url, "--token-file", "token", "--timeout", 10).port
     assert [reader.run("js", code) for code in blocks("js", page)] == ["0.28\n"]
     reader.follow(page)
-    assert server.client.hmget("cpstream:{default}:current", "n", "rejected") == ["22", "0"]
+    assert server.client.hmget("cpstream:{default}:current", "n", "rejected") == ["20", "0"]
 
 
 @pytest.mark.slow
@@ -147,28 +148,19 @@ def test_the_settings_examples_are_valid_and_draw_no_warning(page):
         assert Config.of(tomllib.loads(text, parse_float=Decimal)).warnings() == []
 
 
-def test_the_tables_of_published_fields_follow_the_schema():
-    scopes = {
-        "In every hash": "window",
-        "In a group's hash": "group",
-        "In a pooled hash": "pooled",
-        "In the pooled hash of a model that isn't live": "challenger",
-        "In `current` alone": "calibrator",
-    }
-    sections = dict(part.split("\n", 1) for part in re.split(r"\n## ", (DOCS / "published.md").read_text()))
-    documented = [
-        (field, metric, scope)
-        for heading, scope in scopes.items()
-        for field, metric in re.findall(r"^\| `(\S+)` \| (?:`cpstream_(\w+)` )?\|", sections[heading], re.MULTILINE)
-    ]
-    assert sorted(documented) == sorted(
-        (":".join([row.name, *map(str.upper, row.labels)]), row.metric or "", row.scope) for row in PUBLISHED_FIELDS
-    )
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_generated_tables_are_up_to_date(page):
+    assert tables.filled_in(page.read_text()) == page.read_text(), "run `make docs`"
+
+
+def test_every_scope_of_published_fields_has_its_table():
+    tabled = re.findall(r"<!-- published (\w+) -->", (DOCS / "published.md").read_text())
+    assert sorted(tabled) == sorted({row.scope for row in PUBLISHED_FIELDS})
 
 
 @pytest.mark.parametrize(
     ("page", "names"),
-    [("events.md", [*EVENT_FIELDS, *Reason]), ("client.md", scores.__all__)],
+    [("events.md", [*EVENT_FIELDS, *Reason]), ("library.md", scores.__all__)],
     ids=["events", "scores"],
 )
 def test_every_name_is_documented(page, names):
@@ -176,15 +168,11 @@ def test_every_name_is_documented(page, names):
     assert [name for name in names if not re.search(rf"[`=]{name}[`(]", text)] == []
 
 
-def test_every_command_and_option_is_documented():
-    text, context = (
-        "".join((DOCS / page).read_text() for page in ("commands.md", "backtest.md", "http.md")),
-        click.Context(main),
-    )
+def test_every_option_has_its_help():
+    context = click.Context(main)
     commands = [main.get_command(context, name) for name in main.list_commands(context)]
-    options = {flag for command in commands for option in command.params for flag in option.opts if flag[0] == "-"}
-    assert [command.name for command in commands if f"| `{command.name}" not in text] == []
-    assert [flag for flag in sorted(options) if not re.search(rf"{flag}(?![\w-])", text)] == []
+    options = [option for command in commands for option in command.params if isinstance(option, click.Option)]
+    assert [option.opts for option in options if not option.help] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

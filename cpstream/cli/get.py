@@ -36,7 +36,10 @@ from cpstream.wording import moment, number, printable
 def get(
     name: str, group: str | None, model: str | None, score: float | None, at: float | None, as_json: bool, redis: Redis
 ) -> None:
-    """Print what is published about one window."""
+    """Print what is published about one window.
+
+    With --at, print the timeline's entry instead, for --model or else the model that was live then.
+    """
     if score is not None and math.isnan(score):
         raise click.BadParameter("must be a number", param_hint="--p-value")
     keys = redis.keys(name)

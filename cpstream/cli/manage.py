@@ -76,7 +76,10 @@ def drop(name: str, keep_events: bool, yes: bool, redis: Redis) -> None:
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @redis_options
 def export(name: str, file: Path, redis: Redis) -> None:
-    """Copy a calibrator to FILE, with its kept entries, record of changes and timeline."""
+    """Copy a calibrator to FILE, with its kept entries, record of changes and timeline.
+
+    It replaces FILE only if that is an earlier export. Only its owner may read the file.
+    """
     keys = redis.keys(name)
     peeking.stored_settings_or_fail(redis.server, keys)
     about = backup.export(redis.server, keys, file)

@@ -52,7 +52,11 @@ def rebuild(
     yes: bool,
     redis: Redis,
 ) -> None:
-    """Work the state out again, from the entries that the stream still holds."""
+    """Work the state out again, from the entries that the stream still holds.
+
+    It shows what would change, asks, and waits until the owner has done it. If no worker can yet, it says so and
+    exits 0. The request then waits in the key cpstream:{NAME}:rebuild, and deleting that cancels it.
+    """
     keys = redis.keys(name)
     server = redis.server
     old = peeking.stored_settings_or_fail(server, keys)

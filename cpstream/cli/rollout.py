@@ -90,7 +90,10 @@ _SETTLING = 1.0  # and then for it to publish the model's hash
 @option("--force", is_flag=True, help="Promote it even if it is unknown, warming, worse or in an incident.")
 @redis_options
 def promote(name: str, model: str | None, force: bool, redis: Redis) -> None:
-    """Make MODEL the live one. To roll back, promote the model that was live before."""
+    """Make MODEL the live one. To roll back, promote the model that was live before.
+
+    It first waits up to 10 s for the worker to read what has just been sent.
+    """
     keys = redis.keys(name)
     server = redis.server
     if model is None:

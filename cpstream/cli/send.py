@@ -52,7 +52,10 @@ def send(
     reading: FileOptions,
     redis: Redis,
 ) -> None:
-    """Append a CSV, JSON or Parquet file, whose columns are event fields. FILE may be -, for standard input."""
+    """Append a CSV, JSON or Parquet file, whose columns are event fields. FILE may be -, for standard input.
+
+    It goes by the worker's settings or, before any has run, by --config, whose `fields` name the columns either way.
+    """
     keys = redis.keys(name)
     target = destination(redis, keys, config_path)
     known = target.config

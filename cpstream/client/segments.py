@@ -1,4 +1,11 @@
-"""Finding the segments of traffic in which the risk has risen, beyond chance. docs/explaining.md has the method."""
+"""Finding the segments of traffic in which the risk has risen, beyond chance.
+
+1. Try each value of each field, and each pair of values. A number with many values is also cut into five ranges.
+2. Keep a segment whose odds against the other cases have grown, at a level of 5% divided by the number tried. Its rise
+   must also be clearly over twice that of the others. A new value is compared with everyone's earlier risk.
+3. Name the one with the best likelihood ratio, where a pair pays the logarithm of the number tried.
+4. Look again among the cases that are left, for further segments that each have a tenth of the rise.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,12 @@
-"""A model against the live one, on live traffic of the same periods. docs/models.md has the method.
+"""A model against the live one, on live traffic of the same periods.
 
-Each period gives a difference of two means. Their weighted mean gets an interval from a t e-process, so it may be
-looked at after every period.
+1. Each period gives the difference of its two means, with the weight n₁n₂/(n₁ + n₂). With `weight`, the n are sums of
+   weights. A drift that both models share cancels out.
+2. From the tenth period on, a t e-process runs on those differences (Wang and Ramdas, 2023), so it may be looked at
+   after every period. The interval holds each value that it has not rejected. Each is tested by the weighted spread
+   around itself, so one busy period can't pass for many that agree.
+3. For a canary, the spread between periods is taken to be at least what the cases' own variance implies. Otherwise a
+   canary that had met no rare error yet would look better.
 """
 
 import math
