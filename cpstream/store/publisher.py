@@ -52,7 +52,7 @@ class Publication:
         flat: list[Any] = []
         for name, value in fields.items():
             flat.append(name)
-            flat.append(spell(value) if isinstance(value, float) else str(value))
+            flat.append(spell(value))
         self.operations.append(("UNLINK", key))
         self.operations.extend(split("HSET", key, flat))
         self.cost += 20 + len(flat)
