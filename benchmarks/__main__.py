@@ -11,6 +11,7 @@ BENCHMARKS = {
     "shapes": "shapes.shapes",
     "million": "throughput.million",
     "groups": "throughput.groups",
+    "workers": "throughput.workers",
     "replay": "throughput.replay",
     "lplus": "kernels.lplus",
     "curves": "kernels.curves",

@@ -1,15 +1,20 @@
 """Draining a backlog through a real worker process, commits and trimming included."""
 
 import os
+import signal
 import tempfile
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import shapes
+from benchmarks.builds import HERE
 from benchmarks.harness import (
     STREAM,
     Rate,
+    add_quickly,
     backlog,
     baseline,
     command_cost,
@@ -17,12 +22,15 @@ from benchmarks.harness import (
     deployment,
     drain_seconds,
     measured,
+    medians,
     seconds,
     verdict,
 )
 from tests.support.servers import until
+from tests.support.workers import WorkerProcess
 
 ENTRIES = 1_000_000
+_EACH = 300_000  # events for each calibrator, in `workers`
 _FILL = """
 math.randomseed(ARGV[1])
 local id
@@ -105,6 +113,40 @@ def groups(runs):
     ours, _, bare, ratio = found.medians
     yield f"1,000 groups {ours:,.0f} entries/s; bare XREAD {bare:,.0f}; ratio {verdict(ratio, 0.4)}"
     yield from found.against(Rate("entries/s"), "µs of CPU an entry")
+
+
+def workers(runs):
+    """Two calibrators, each with a backlog, on one worker and on two."""
+
+    def rate(count, packed):
+        names = ["a", "b"]
+        random = np.random.default_rng(0)
+        with ExitStack() as stack:
+            server, first = stack.enter_context(deployment(HERE, {name: {} for name in names}, lease="1h"))
+            running = [first]
+            for _ in range(count - 1):
+                running.append(WorkerProcess(server.directory, server.url, {name: {} for name in names}, lease="1h"))
+                stack.callback(running[-1].stop, signal.SIGKILL)
+
+            def published(field):
+                return [server.client.hget(f"cpstream:{{{name}}}:current", field) for name in names]
+
+            until(lambda: len(set(published("owner")) - {None}) == count)
+            for worker in running:
+                worker.process.send_signal(signal.SIGSTOP)
+            entries = shapes.ROWS["packed" if packed else "loss"].entries
+            last_ids = [add_quickly(server, entries(random, _EACH), f"cpstream:{{{name}}}:events") for name in names]
+            for worker in running:
+                worker.process.send_signal(signal.SIGCONT)
+            return len(names) * _EACH / seconds(lambda: until(lambda: published("last_id") == last_ids, 120))
+
+    def measure(packed):
+        one, two = rate(1, packed), rate(2, packed)
+        return one, two, two / one
+
+    for packed, title in ((False, "an event to an entry"), (True, "packed")):
+        one, two, ratio = medians(runs, partial(measure, packed))
+        yield f"{title}: one worker {one:,.0f} events/s, and two {two:,.0f}; ratio {ratio:.2f}"
 
 
 def replay(runs):

@@ -75,8 +75,8 @@ def spell_id(stream_id: StreamId) -> str:
 
 # The event fields, their limits, and the reasons for which an event is rejected.
 #
-# The table below is the only list of the fields. Streams, files, frames, the clients, the `fields` setting and the manual
-# all take their names and types from it.
+# The table below is the only list of the fields. Streams, files, frames, the clients, the `fields` setting and the
+# manual all take their names and types from it.
 
 
 MAX_FIELD_BYTES = 1 << 20
@@ -238,8 +238,8 @@ _F = PublishedField
 PUBLISHED_FIELDS = (
     _F("threshold", "threshold", "The current threshold; +Inf while none qualifies.", _TARGET),
     _F("threshold", None, "The main threshold."),
-    _F("main", "main_info", "1, with the main threshold's method and alpha as labels."),
-    _F("health", "health", "1, with the window's health as the label state, and the cause if it is blind."),
+    _F("main", "main_info", "The main threshold's method and alpha. The metric is 1, with those as labels."),
+    _F("health", "health", "The window's health. The metric is 1, with the labels state and cause."),
     _F("health_since", "health_timestamp_seconds", "When the health last changed."),
     _F("health_onset", "health_onset_timestamp_seconds", "When the trouble is estimated to have begun; 0 if none."),
     _F("health_cause", None, "Why it is blind, if it is."),
@@ -263,14 +263,14 @@ PUBLISHED_FIELDS = (
     _F("risk_alarms", "risk_alarms_total", "Risk alarms raised.", _TARGET),
     _F("risk_alarm_at", "risk_alarm_timestamp_seconds", "When the risk alarm last went off; 0 if never.", _TARGET),
     _F("risk_evidence", "risk_evidence", "Evidence of too much risk, from 0 to 1, where it raises an alarm.", _TARGET),
-    _F("mean", "mean", "The plain mean of the window's losses."),
+    _F("mean", "mean", "The mean of the window's losses, by their weights if they have any."),
     _F("lplus_mean", "lplus_mean", "Mean of L+ for the window's losses."),
     _F("lplus_bound", "lplus_bound", "Upper bound on the mean loss, at the configured confidence."),
     _F("proxy_estimate", "proxy_estimate", "The mean loss, as estimated from the losses and the proxies."),
     _F("proxy_bound", "proxy_bound", "Upper bound on the mean loss, from the losses and the proxies."),
     _F("proxy_n", "proxy_n", "Proxies that arrived over the window's span."),
     _F("over_max", "window_over_max", "Losses above max_loss now in the window."),
-    _F("budget", "budget", "The mean loss that the owner can accept."),
+    _F("budget", "budget", "The mean loss that is acceptable."),
     _F("budget_probability", "budget_probability", "Probability that L+ is within the budget."),
     _F("budget_alarms", "budget_alarms_total", "Budget alarms raised."),
     _F("budget_alarm_at", "budget_alarm_timestamp_seconds", "When the budget alarm last went off; 0 if never."),
@@ -280,7 +280,7 @@ PUBLISHED_FIELDS = (
     _F("mean_weight", None, "The mean weight of the window's observations."),
     _F("holdout", None, "How many of the window's observations are holdout data."),
     _F("events", "events_total", "Observations accepted."),
-    _F("status", "calibrated", "1 once the window is large enough for its thresholds, 0 while it warms."),
+    _F("status", "calibrated", "ok (1), or warming (0) while it lacks a threshold that it could have."),
     _F("updated_at", "updated_timestamp_seconds", "When the window last changed."),
     _F("last_id", None, "The last stream ID that the hash reflects; in current, even a rejected one."),
     _F("drift_alarms", "drift_alarms_total", "Drift alarms raised."),
@@ -309,7 +309,7 @@ PUBLISHED_FIELDS = (
     _F("max_silence", "max_silence_seconds", "The setting, if it is set.", scope="pooled"),
     _F("measure", None, "The setting, or else the measure of the model's first prediction.", scope="pooled"),
     _F("reset_id", None, "The stream ID of the model's last reset, if it has had one.", scope="pooled"),
-    _F("verdict", "verdict", "1, with the model's verdict against the live one as a label.", scope="challenger"),
+    _F("verdict", "verdict", "better, worse or undecided. The metric is 1, with it as a label.", scope="challenger"),
     _F("difference", "difference", "The model's mean loss less the live model's.", scope="challenger"),
     _F("difference_low", "difference_low", "The lower end of its interval.", scope="challenger"),
     _F("difference_high", "difference_high", "The upper end of its interval.", scope="challenger"),
@@ -321,7 +321,7 @@ PUBLISHED_FIELDS = (
         for side, whose in (("", "model's"), ("live_", "live model's"))
         for name in ("loss", "risk", "size", "infinite", "rejected")
     ),
-    _F("heartbeat_at", None, "When the owner last showed life, which it does every 2.5 s at least.", scope="calibrator"),
+    _F("heartbeat_at", None, "When the owner last showed life, at least every 2.5 s.", scope="calibrator"),
     _F("lag", None, "Seconds by which the owner's reading is behind the stream.", scope="calibrator"),
     _F("held_for", None, "How many seconds of the lag are due to an export or a rebuild.", scope="calibrator"),
     _F("previous_model", None, "The model that a roll-back would make live, if any.", scope="calibrator"),
@@ -341,7 +341,7 @@ PUBLISHED_FIELDS = (
     _F("rejected", None, "Events that could not be used, for any reason.", scope="calibrator"),
     _F("rejected", "rejected_total", "Entries that could not be used.", ("reason",), "calibrator"),
     _F("rejected_at", "rejected_timestamp_seconds", "When an event was last rejected.", scope="calibrator"),
-    _F("skipped", "skipped_total", "Entries from another model than the last reset named.", scope="calibrator"),
+    _F("skipped", "skipped_total", "Events of a model that has no window.", scope="calibrator"),
     _F("skipped_at", "skipped_timestamp_seconds", "When an event was last skipped.", scope="calibrator"),
     _F("missed", "missed_total", "Entries removed from the stream before they were read.", scope="calibrator"),
     _F("missed_at", "missed_timestamp_seconds", "When entries were last found to be missed.", scope="calibrator"),
@@ -354,7 +354,7 @@ PUBLISHED_FIELDS = (
     _F("defaulted", "defaulted_total", "Predictions that were given label_default.", scope="calibrator"),
     _F("duplicates", "duplicates_total", "Events ignored because their id had come already.",
        scope="calibrator"),
-    _F("lossy_rebuilds", "lossy_rebuilds_total", "Rebuilds after damage that lost observations or counters.",
+    _F("lossy_rebuilds", "lossy_rebuilds_total", "Rebuilds that lost observations or counters.",
        scope="calibrator"),
     _F("lossy_rebuild_at", "lossy_rebuild_timestamp_seconds", "When a rebuild last lost something; 0 if never.",
        scope="calibrator"),

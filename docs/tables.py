@@ -1,6 +1,7 @@
 """`make docs` fills in the manual's tables of settings, fields and commands, from the code.
 
-Each such table follows a comment that names its function below and the arguments, as in `<!-- settings kind budget -->`.
+Each such table follows a comment that names its function below and the arguments, as in `<!-- settings kind budget
+-->`.
 """
 
 import ast

@@ -6,11 +6,13 @@ from statistics import median
 from typing import NamedTuple
 
 from cpstream.core.snapshot import hash_fields
+from cpstream.schema import CASE_STREAMS
 from soak.traffic import serial_of
 from tests.support.engine import Engine, raw
 from tests.support.oracle import Oracle, differences
 
 _READ = "return {redis.call('HGETALL', KEYS[1]), redis.call('ZRANGE', KEYS[2], 0, -1, 'WITHSCORES')}"
+_UNKNOWN_TO_THE_ORACLE = "proxy", "segments", "cases"
 _GROWTH = 0.45  # MiB in an eighth of a run, which at 1,000 faults is 11 KiB for each
 
 
@@ -60,13 +62,28 @@ def wrong_promotions(client, name, entries):
         yield "promotions that were not recorded", sent - found
 
 
+class Unbroken(Engine):
+    """A core that meets no fault, with all the history that it would have stored."""
+
+    def __init__(self, settings):
+        super().__init__(**settings)
+        self.days, self.cases = {}, Counter()
+
+    def take(self, id_, fields):
+        for event in self.decoder.events([raw(id_, fields)]):
+            self.core.take(event)
+        changes = self.core.collect()
+        self.days |= {b"%d" % day: totals.encode() for day, totals in changes.days.items()}
+        self.cases.update(entry.fields["case"] for entry in changes.entries if entry.stream in CASE_STREAMS)
+
+
 class Checker:
-    """One calibrator's oracle. The comparisons of models, which that lacks, are those of an unbroken core."""
+    """One calibrator's oracle. That lacks comparisons, proxies, days and cases, so those go by an unbroken core."""
 
     def __init__(self, settings, skipped):
         self._settings = settings
-        self._oracle = Oracle(**settings)
-        self._unbroken = Engine(**settings) if "max_models" in settings else None
+        self._oracle = Oracle(**{key: value for key, value in settings.items() if key not in _UNKNOWN_TO_THE_ORACLE})
+        self._unbroken = Unbroken(settings)
         self._skipped = skipped
 
     def wrong_samples(self, entries, samples):
@@ -101,13 +118,23 @@ class Checker:
         wrong = {hash_name(*each): self._differences(read(client, name, *each), at_rest=True) for each in hashes}
         return [item for item in wrong.items() if item[1]]
 
+    def wrong_history(self, client, name):
+        """After `wrong_samples`, with a client that gives bytes. A rebuild keeps the history that came before it."""
+        base = f"cpstream:{{{name}}}:"
+        if any(fields[b"type"] == b"rebuild" for _, fields in client.xrange(base + "changes")):
+            return
+        if client.hgetall(base + "days") != self._unbroken.days:
+            yield "days", self._unbroken.days, client.hgetall(base + "days")
+        cases = Counter(fields[b"case"] for part in CASE_STREAMS for _, fields in client.xrange(base + part))
+        if cases - self._unbroken.cases or bool(cases) != bool(self._unbroken.cases):
+            yield "cases that are stored and should not be, or none", cases - self._unbroken.cases
+
     def _take(self, id_, fields):
         if id_ in self._skipped:
             self._oracle.last_id = id_
             return
+        self._unbroken.take(id_, fields)
         self._oracle.take(id_, fields)
-        if self._unbroken:
-            self._unbroken.consume([raw(id_, fields)])
 
     def _comparison(self, sample):
         if sample.group is not None or sample.model in (None, self._oracle.live):
@@ -126,6 +153,11 @@ class Checker:
     def _differences(self, sample, at_rest=False):
         expected = self._oracle.whole_hash(sample.group, bounds=at_rest, model=sample.model)
         expected |= self._comparison(sample)
+        if self._settings.get("proxy"):  # whose lone proxies the oracle rejects
+            unbroken = self._unbroken.fields(sample.group)
+            expected = {name: value for name, value in unbroken.items() if name in expected or "proxy" in name}
+            if expected.get("health_since") == 0:  # a worker's calibrator began at the time of day
+                del expected["health_since"]
         pooled = sample.model is None and sample.group is None
         wrong = differences(expected | ({"missed": 0} if pooled else {}), sample.fields)
         # Under load a group's hash may be behind its set, and readers refuse a set whose size isn't `n`.

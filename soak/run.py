@@ -12,6 +12,7 @@ from typing import NamedTuple
 from soak import checking, traffic
 from soak.deployments import DEPLOYMENTS
 from tests.support.servers import RedisServer, until
+from tests.support.storing import raw_client
 from tests.support.workers import CPSTREAM, WorkerProcess, toml
 
 _BURST = 25  # entries to each calibrator at a time
@@ -110,6 +111,7 @@ class Run:
                 until(lambda c=checker, r=client, n=name: not c.wrong_at_rest(r, n), 5, pause=0.25)
             except AssertionError:
                 yield from ((name, "at rest", *wrong) for wrong in checker.wrong_at_rest(client, name))
+            yield from ((name, *wrong) for wrong in checker.wrong_history(raw_client(self.redis.node(name)), name))
             promotions = checking.wrong_promotions(client, name, self.sent[name])
             yield from ((name, *wrong) for wrong in promotions)
         yield from (worker.log() for worker in self.workers if "Traceback" in worker.log())

@@ -74,6 +74,11 @@ def _retried(rng, serial):
     return _ready(rng, serial) | {"id": serial // 40 * 10 + rng.randrange(20)}
 
 
+def _judged(rng, serial):
+    proxy = {"proxy": _number(rng, serial)}
+    return rng.choice([proxy, proxy, proxy | _ready(rng, serial)])
+
+
 _SCORE = {"kind": "score", "window": 40, "alphas": [0.2]}
 _LATE = _SCORE | {"label_timeout": "3s"}
 _CURVE = {"kind": "curve", "window": 8, "alphas": [0.5], "grid": [0, 0.5, 1], "judge_every": 50}
@@ -112,6 +117,9 @@ _WITH_SHORT_PERIODS = {
     "theirs": (_SCORE | _SHIPPED | {"stream": "logs:{theirs}"}, _shipped),
     "retried": (_SCORE | {"deduplicate": "3s"}, _retried),
     "compared": (_SCORE | {"max_models": 2}, _with(_ready, model=MODELS[:2])),
+    "explained": (_LATE | {"segments": ["app"], "cases": 300}, _with(_apart(_regression), app=["5.2", "5.3", ""])),
+    "judged": ({"window": 50, "proxy": True}, _judged),
+    "watched": (_SCORE | {"max_silence": "1s"}, _with(_ready, score=[0.25] * 3 + ["n/a"])),
 }
 CALIBRATORS = _PLAIN | {
     name: (settings | {"period": "2s"}, event) for name, (settings, event) in _WITH_SHORT_PERIODS.items()

@@ -4,7 +4,6 @@ A page's code blocks run in order, against a worker that has the settings in the
 follows a code block is its output, in which `...` stands for anything and the amount of white space doesn't matter.
 """
 
-from docs import tables
 import re
 import shlex
 import subprocess
@@ -19,6 +18,7 @@ from cpstream import Client, scores
 from cpstream.cli import main
 from cpstream.config_file import Config
 from cpstream.schema import EVENT_FIELDS, PUBLISHED_FIELDS, Reason
+from docs import tables
 from tests.support.manual import DOCS, PAGES, Reader, blocks
 from tests.support.servers import until
 from tests.support.workers import ROOT, Feed

@@ -86,7 +86,7 @@ def test_packing_stays_within_the_limits():
     probs = rng.dirichlet([1] * 8, 25_000)
     table = table_of(None, {"probs": probs, "y_true": 0, "served": np.full(25_000, np.inf)}, Naming({}))
     flats = list(entries_packed(table, Naming({})))
-    engine.consume([(b"1-%d" % place, flat) for place, flat in enumerate(flats)])
+    engine.consume([[b"1-%d" % place, flat] for place, flat in enumerate(flats)])
     assert (3 < len(flats) < 10, engine.window() == (1 - probs[:, 0]).tolist()) == (True, True)
 
 

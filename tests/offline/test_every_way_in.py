@@ -68,7 +68,7 @@ def by_packed_entries(rng, settings, events):
             flats = rng.choice(
                 [[[b"batch", json.dumps(columns).encode()]], entries_packed(table_of(columns, {}, naming), naming)]
             )
-            entries += [(b"%d-%d" % (ms, len(entries)), flat) for flat in flats]
+            entries += [[b"%d-%d" % (ms, len(entries)), flat] for flat in flats]
     for batch in batches(entries, rng, [1, 5, 60]):
         engine.consume(batch)
     return engine.core

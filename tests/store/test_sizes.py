@@ -43,10 +43,10 @@ def test_a_reset_of_many_groups_and_one_event_among_them(server):
     settings = {"kind": "score", "window": 10, "max_groups": 1500, "max_age": "1h"}
     feed, owner = send(server, 1500, score=score, group=str), Owner(server.url, **settings).catch_up()
     feed.send([{"score": 0.5, "group": "7"}], read=False)
-    assert sum(owner.catch_up_counting_bytes()) < 10_000
+    assert sum(owner.catch_up_counting_bytes()) < 9000
     feed.send([{"reset": 1}], read=False)
     sizes = owner.catch_up_counting_bytes()
-    assert max(sizes) < 1500 * 1600 + SCRIPT_BYTES < sum(sizes)  # every window's record, and a script of hashes
+    assert max(sizes) < 1500 * 1000 + SCRIPT_BYTES < sum(sizes)  # every window's record, and a script of hashes
     assert {feed.hash(str(group))["n"] for group in range(0, 1500, 7)} == {"0"}
 
 

@@ -10,7 +10,7 @@ from cpstream.worker.batch import rejection_of
 
 def raw(id_, fields):
     parts = [part for pair in fields.items() for part in pair]
-    return id_.encode(), [part if isinstance(part, bytes) else str(part).encode() for part in parts]
+    return [id_.encode(), [part if isinstance(part, bytes) else str(part).encode() for part in parts]]
 
 
 class Engine:
