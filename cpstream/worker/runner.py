@@ -241,14 +241,15 @@ class Runner:
 
     def apply(self) -> None:
         """Give the core more of the batch, if there is one."""
-        if self._batch is None or not self.lease.held:
+        batch = self._batch
+        if batch is None or not self.lease.held:
             return
         began = time.monotonic()
-        is_done = self._batch.work(began + _LONGEST_TURN)
+        is_done = batch.work(began + _LONGEST_TURN)
         self._read.took += time.monotonic() - began
         if is_done:
-            self._note_rejections(self._batch.rejections)
             self._batch = None  # so that its entries and the commit's arrays aren't in memory together
+            self._note_rejections(batch.rejections)
 
     def begin_commit(self) -> None:
         """If the batch is done, work out what is to be stored and published."""

@@ -128,7 +128,7 @@ _SETTINGS = [
 def test_any_entry_is_accounted_for_and_none_raises(config, events):
     one_by_one, at_once = Engine(**config), Engine(**config)
     flats = [[part for pair in event for part in pair] for event in events for _ in range(9)]
-    entries = [(b"%d-0" % (1 + place), flat) for place, flat in enumerate(flats)]
+    entries = [[b"%d-0" % (1 + place), flat] for place, flat in enumerate(flats)]
     for entry in entries:
         one_by_one.consume([entry])
     for start in range(0, len(entries), 9):

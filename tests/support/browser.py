@@ -55,6 +55,9 @@ class Browser:
         self._call("Emulation.setDeviceMetricsOverride", **screen)
         self._call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": theme}])
         self._events.clear()
+        self._call("Page.navigate", url="about:blank")  # or the last page's refresh might count as this one's request
+        self.loaded()
+        self._events.clear()
         self._call("Page.navigate", url=url)
         self.loaded()
 
