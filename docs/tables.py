@@ -51,7 +51,7 @@ def _limit(field, spell):
     most = min(schema.get("maximum", _NO_REAL_LIMIT), schema.get("le", _NO_REAL_LIMIT))
     if most >= _NO_REAL_LIMIT or (schema["type"] == "number" and most > 86_400):  # a duration's ten years
         return ""
-    return f" Up to `{spell(most)}`." if spell is _duration else f" Up to {most:,}."
+    return f" Up to `{spell(most)}`." if spell is _duration else f" Up to {most:,.15g}."
 
 
 def _duration(seconds):

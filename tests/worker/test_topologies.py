@@ -20,6 +20,11 @@ SMALL = {"window": 50}
 NAMES = ["a", "b", "c", "d", "e", "f"]  # which between them fall on all three nodes of a cluster
 
 
+def warnings_in(log):
+    """But for the one that every interpreted worker starts with."""
+    return [line for line in log.splitlines() if "WARNING" in line and "runs interpreted" not in line]
+
+
 @pytest.fixture
 def exercise(start_worker, cli):
     def run(url, *arguments, env=None):
@@ -48,7 +53,7 @@ def exercise(start_worker, cli):
 
 @pytest.mark.slow
 def test_another_database_and_a_url_meant_for_other_programs(server, exercise):
-    assert "WARNING" not in exercise(f"{server.url}/3?protocol=3&decode_responses=true&retry_on_timeout=true")
+    assert warnings_in(exercise(f"{server.url}/3?protocol=3&decode_responses=true&retry_on_timeout=true")) == []
     assert server.client.dbsize() == 0
 
 
@@ -142,7 +147,7 @@ def test_the_documented_acls_are_enough_and_no_more(topology, start_server, star
 
 def test_a_cluster(start_server, exercise, start_worker):
     cluster = Cluster(start_server)
-    assert "WARNING" not in exercise(cluster.url)
+    assert warnings_in(exercise(cluster.url)) == []
     assert start_worker(cluster.nodes[0].url, {"m": {}}).said("needs redis+cluster://") == 1
 
 
@@ -220,7 +225,7 @@ def sentinel(start_server):
 
 
 def test_sentinel(sentinel, exercise):
-    assert "WARNING" not in exercise(sentinel[2])
+    assert warnings_in(exercise(sentinel[2])) == []
 
 
 @pytest.mark.slow
