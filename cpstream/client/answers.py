@@ -45,7 +45,7 @@ class Answer:
     """
 
     threshold: Any
-    """To send back as `served`. Where each class has its own, it is a mapping by class."""
+    """A number, to send back as `served`. Where each class has its own, it is a mapping, which can't be sent."""
     lower: Any = None
     upper: Any = None
     classes: Any = None

@@ -122,6 +122,8 @@ class Snapshot:
 def as_name(name: Name) -> str | None:
     """As `record` would write it. None if it is absent."""
     if name is not None and type(name) is not str:
+        if np.iterable(name) and not isinstance(name, str | bytes):
+            raise TypeError("a look-up takes one group and one model, not a sequence of them; make a call for each")
         name = name_text(name)
     return name or None
 

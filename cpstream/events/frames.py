@@ -426,6 +426,8 @@ def _cell(value: Any, name: str, field_type: str, gaps: bool) -> bytes:
         if field_type == "name" and _EXACT <= abs(float(value)) < math.inf:
             raise ValueError(f"{value} is a float that has lost digits; give ids and groups as integers or text")
     elif isinstance(value, Mapping):  # an Arrow struct gives None for a class that is left out
+        if field_type == "number":
+            raise ValueError(f"{name} must be one number for each event, not a mapping")
         if isinstance(value.get("label"), str):
             raise ValueError(f"{name} needs a list of labels and scores for each event, so a list of such lists")
         value = {name_text(label): float(chance) for label, chance in value.items() if chance is not None}

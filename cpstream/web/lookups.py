@@ -19,7 +19,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from cpstream.client.answers import Question
-from cpstream.client.lookups import Snapshot, only
+from cpstream.client.lookups import Snapshot, as_name, only
 from cpstream.client.state import State, target_text
 from cpstream.errors import Unavailable
 from cpstream.schema import as_json
@@ -69,6 +69,7 @@ async def predict(request: Request) -> Response:
         if not isinstance(fields, dict):
             raise TypeError("the body must be a JSON object")
         named = {name: fields.pop(name) for name in Query._fields if fields.get(name) is not None}
+        named |= {name: as_name(named[name]) or "" for name in ("group", "model") if name in named}
         query = parse_query(urlencode(named).encode(), THRESHOLD_PARAMETERS)
         inputs: Any = {name: value for name, value in fields.items() if value is not None}
         inputs |= {"fallback": query.fallback, "default": query.default}

@@ -91,6 +91,21 @@ def test_what_does_not_fit_says_why():
         points.predict(y_hat=1)
 
 
+@pytest.mark.parametrize("groups", [["1h", "6h"], ("1h",), np.array(["1h", "6h"]), pd.Series(["1h", "6h"])])
+def test_several_groups_are_not_taken_for_one_unknown_group(groups):
+    (calibrator := Calibrator(kind="score")).record(y_pred=0, y_true=ERRORS, group="1h")
+    with pytest.raises(TypeError, match="one group"):
+        calibrator.predict(y_pred=[1, 2], group=groups, fallback=True)
+    with pytest.raises(TypeError, match="one group"):
+        calibrator.threshold(group=groups, fallback=True)
+
+
+def test_thresholds_by_class_are_refused_as_served_before_anything_is_sent(server):
+    with Client(server.url) as client, pytest.raises(ValueError, match="served must be one number"):
+        client.record("m", probs=[0.9, 0.1], y_true="cat", served={"cat": 0.5, "dog": 0.7})
+    assert not server.client.exists("cpstream:{m}:events")
+
+
 def test_both_clients_and_http(server, start_serve):
     with Client(server.url, cache_for=30) as client:
         client.record("m", y_pred=0, y_true=np.arange(1, 20), group="eu")
@@ -116,4 +131,5 @@ def test_both_clients_and_http(server, start_serve):
     assert post('{"y_pred": 100, "group": "asia", "default": 1}').json()["upper"] == 101
     bad = ['{"probs": [1, 0]}', '{"y_pred": "x"}', '{"y_pred": 1, "alpha": "x"}', '{"y_hat": 1}', "[", "[1]"]
     assert {post(body).status for body in bad} == {400}
+    assert "one group" in post('{"y_pred": [1, 2], "group": ["eu", "us"], "fallback": true}').json()["detail"]
     assert post(" " * 200_000).status == 413
