@@ -247,7 +247,8 @@ def _sentences(found: SpanReport, current: View) -> Iterator[str]:
         )
         confidence = percent(float(current.fields["confidence"]))
         what = failing(current.kind, current.has_classes)
-        yield f"{risk} of {counted(found.cases, 'case')} {what}, and {target} is allowed."
+        yield f"Cases in all: {found.cases:,}."
+        yield f"{risk} of cases {what}, and {target} is allowed."
         yield f"With {confidence} confidence, the true share is from {low} to {high}."
     if found.threshold_low is not None and found.threshold_high is not None:
         size = "" if found.size is None else f" The mean size of a set was {number(found.size)}."

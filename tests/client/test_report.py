@@ -70,6 +70,13 @@ def test_whole_days_are_exact_though_the_timeline_has_gone(server, run):
     assert ("no longer held" in gone["why"], gone["cases"]) == (True, DAY // 200)
 
 
+def test_a_risk_is_not_said_to_be_of_cases_that_have_none(server, run):
+    """The first nine meet +∞, and the other two miss."""
+    feed(server, {FIRST + at: {"score": at} for at in range(1, 12)})
+    said = run("report", "m", "--since", date(0), "--until", date(0), exit_code=4)
+    assert "Cases in all: 11.\n100% of cases fell outside" in said
+
+
 def test_part_of_a_day_goes_by_its_periods(server, run):
     events = days_of_events(9)
     feed(server, events)
