@@ -4,7 +4,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 
@@ -31,6 +31,10 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 class Rate(str):
     """The title of a figure of which more is better. Any other figure is a cost."""
+
+
+class UnknownSettingsError(Exception):
+    """The baseline lacks a feature that a benchmark uses."""
 
 
 class Figures:
@@ -66,8 +70,9 @@ def measured(runs, measure):
     for _ in range(runs):
         turns.reverse()
         for build, figures in turns:
-            figures.append(measure(build))
-    return Figures(*found)
+            with suppress(UnknownSettingsError):
+                figures.append(measure(build))
+    return Figures(*filter(None, found))
 
 
 @contextmanager
@@ -77,6 +82,9 @@ def deployment(build, calibrators, **worker_settings):
         server = RedisServer(default_program(), folder).start()
         worker = WorkerProcess(folder, server.url, calibrators, cpstream=build.cpstream, **worker_settings)
         try:
+            check = [*build.cpstream, "check", "--config", worker.config]
+            if build is not HERE and subprocess.run(check, capture_output=True).returncode:
+                raise UnknownSettingsError
             yield server, worker.ready()
         finally:
             worker.stop(signal.SIGKILL)
