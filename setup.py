@@ -54,7 +54,9 @@ def compiled_extensions() -> list[Extension]:
 
 why_not = ""
 extensions = [Extension("cpstream.native", [])]  # which is never built, but has `BuildOrInterpret` run
-if sys.argv[1:2] not in (["egg_info"], ["dist_info"], ["sdist"]):  # for which pip runs this file too
+if sys.argv[1:2] in (["egg_info"], ["dist_info"], ["sdist"]):  # for which pip runs this file too
+    why_not = f"setup.py was run for {sys.argv[1]}, which compiles nothing"
+else:
     try:
         extensions = compiled_extensions()
     except SystemExit:
