@@ -207,7 +207,7 @@ class CalibratorConfig(Section):
     retain_bytes: Bytes = ByteSize(64 << 20)
     """Their size, as sent."""
     timeline: Annotated[Count, Field(le=1_000_000)] = 10_000
-    """The timeline's entries."""
+    """The timeline's entries; 0 writes none."""
     cases: Annotated[Count, Field(le=1_000_000)] = 50_000
     """The sample that `explain` reads."""
 

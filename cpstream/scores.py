@@ -139,7 +139,7 @@ def aps_score(probs: ArrayLike, y_true: ArrayLike, draw: ArrayLike = 0.0) -> Flo
 
     The score is the total probability of the classes that are more likely than the true one. A uniform random
     `draw` for each example adds that share of the true class's own probability, unless it is the top class, which
-    makes the sets a little smaller. Then draw in `aps_set` too.
+    makes the sets a little smaller. Then draw in `aps_set` too, and send the score, since the measure takes no draw.
 
     >>> float(aps_score([0.125, 0.25, 0.625], 1)), float(aps_score([0.125, 0.25, 0.625], 1, draw=0.5))
     (0.625, 0.75)

@@ -1,7 +1,7 @@
 """`make docs` fills in the manual's tables of settings, fields and commands, from the code.
 
-Each such table follows a comment that names its function below and the arguments, as in `<!-- settings kind budget
--->`.
+Each such table follows a comment that names its function below and the arguments, as in
+`<!-- settings kind budget -->`.
 """
 
 import ast
@@ -76,10 +76,11 @@ def event_fields():
 
 def published(scope):
     """Fields that have no metric and the same meaning share a row."""
+    prefix = {"group": "cpstream_group_", "challenger": "cpstream_model_"}.get(scope, "cpstream_")
     rows = {}
     for field in PUBLISHED_FIELDS:
         if field.scope == scope:
-            metric = f"`cpstream_{field.metric}`" if field.metric else ""
+            metric = f"`{prefix}{field.metric}`" if field.metric else ""
             name = ":".join([field.name, *map(str.upper, field.labels)])
             rows.setdefault((metric, field.meaning), []).append(f"`{name}`")
     return [("field", "metric", "value"), *((", ".join(names), *rest) for rest, names in rows.items())]

@@ -60,7 +60,7 @@ def _check_group(server: Server, keys: Keys, group: str, model: str | None) -> N
 @option("--yes", is_flag=True, help="Don't ask.")
 @redis_options
 def drop(name: str, keep_events: bool, yes: bool, redis: Redis) -> None:
-    """Delete a calibrator's stored state. Someone else's stream is never touched."""
+    """Delete a calibrator's state and its own stream, with any unread entries. Someone else's is never touched."""
     keys = redis.keys(name)
     if not published.exists(redis.server, keys):
         raise published.unknown(redis.server, keys)

@@ -35,11 +35,11 @@ class _Base:
     ) -> None:
         """Nothing connects until the first call. All times are in seconds.
 
-        A hash is read again after `cache_for`. No look-up waits for Redis longer than `timeout`. A value
-        serves until `max_stale` after its worker's last heartbeat that this client saw. None
-        serves while its worker is further behind the stream than `max_lag`, which is `max_stale` unless given.
-        `password` may be a function, which is called
-        at each connect.
+        A hash is read again after `cache_for`.
+        No look-up waits for Redis longer than `timeout`. For other calls, that limits each wait on the socket.
+        A value serves until `max_stale` after its worker's last heartbeat that this client saw.
+        None serves while its worker is further behind the stream than `max_lag`, which is `max_stale` unless given.
+        `password` may be a function, which is called at each connect.
         """
         self._prefix = checked_prefix(prefix)
         self._cache = Cache(parse_address(url, password), prefix, cache_for, max_stale, timeout, max_lag)
@@ -104,7 +104,10 @@ class Client(_Base):
         model: Name = None,
         **fallbacks: Unpack[Fallbacks],
     ) -> dict[str | None, float]:
-        """The `threshold` of the pooled window, under None, and that of every group. All are of one model."""
+        """The `threshold` of the pooled window, under None, and that of every group. All are of one model.
+
+        A group whose hash is yet to be written is left out. The first call waits for as long as Redis keeps answering.
+        """
         snapshot = self._cache.get((name, None, as_name(model)))
         return snapshot.thresholds(alpha, method, fallbacks)
 

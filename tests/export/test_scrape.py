@@ -9,6 +9,7 @@ from prometheus_client import generate_latest
 
 from cpstream._compiled import CORE
 from cpstream.worker.metrics import StatusCollector
+from docs import tables
 from tests.support.histories import add
 from tests.support.storing import Owner
 from tests.support.workers import ROOT
@@ -45,6 +46,12 @@ def test_the_whole_scrape(scrape):
     assert sorted(steady(scrape).splitlines()) == sorted(
         Path(__file__).with_name("scrape.txt").read_text().splitlines()
     )
+
+
+@pytest.mark.parametrize("scope", ["group", "pooled", "challenger"])
+def test_the_manual_gives_each_scopes_metrics_their_real_prefix(scrape, scope):
+    _, (_, metric, _), *_ = tables.published(scope)
+    assert f"# TYPE {metric.strip('`')} " in scrape
 
 
 def test_promtool_finds_nothing(scrape, program):
