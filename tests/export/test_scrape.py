@@ -63,6 +63,6 @@ def test_every_metric_and_field_is_documented(scrape, server):
     page = (ROOT / "docs/published.md").read_text()
     names = re.findall(r"^# TYPE (\S+)", scrape, re.MULTILINE)
     metrics = {re.sub("^cpstream_(model_(?!info))?(group_)?", "cpstream_", name) for name in names}
-    assert [name for name in metrics if not re.search(name.replace("_", "_(group_)?", 1) + r"\b", page)] == []
+    assert [name for name in metrics if not re.search(name.replace("_", "_(model_|group_)?", 1) + r"\b", page)] == []
     fields = {field.split(":")[0] for key in server.client.keys("*:current*") for field in server.client.hkeys(key)}
     assert [field for field in fields if not re.search(f"`{field}[`:]", page)] == []
