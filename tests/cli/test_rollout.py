@@ -136,14 +136,14 @@ def test_the_manuals_gate_passes_an_equal_model_and_the_verdict_is_kept(server, 
     draw = random.Random(0).random
     sizes = {"v1": 1, "v2": 1, "v3": 2}
     events = [{"score": draw() * size, "model": model} for _ in range(3000) for model, size in sizes.items()]
-    send(server, "eta", events, max_models=4)
-    [gate] = re.findall(r"cpstream (compare eta v2 --margin [\d.]+)", (ROOT / "docs/recipes.md").read_text())
+    send(server, "price", events, max_models=4)
+    [gate] = re.findall(r"cpstream (compare price v2 --margin [\d.]+)", (ROOT / "docs/recipes.md").read_text())
 
     def exit_code(command):
         return cli(*command.split(), "--redis-url", server.url).exit_code
 
     assert [exit_code(gate.replace("v2", model)) for model in ("v2", "v3", "v4")] == [0, 4, 3]
-    assert [exit_code(f"compare eta {words}") for words in ("v2", "v3 --margin 0.5", "v3 --margin 1")] == [3, 3, 0]
-    assert exit_code("promote eta v3 --force") == 0
-    Owner(server.url, "eta", kind="score", period="0s", max_silence="3650d", max_models=4).catch_up()
-    assert "its verdict was `worse`" in cli("history", "eta", "--redis-url", server.url).stdout
+    assert [exit_code(f"compare price {words}") for words in ("v2", "v3 --margin 0.5", "v3 --margin 1")] == [3, 3, 0]
+    assert exit_code("promote price v3 --force") == 0
+    Owner(server.url, "price", kind="score", period="0s", max_silence="3650d", max_models=4).catch_up()
+    assert "its verdict was `worse`" in cli("history", "price", "--redis-url", server.url).stdout
