@@ -62,7 +62,9 @@ def test_promtool_finds_nothing(scrape, program):
 def test_every_metric_and_field_is_documented(scrape, server):
     page = (ROOT / "docs/published.md").read_text()
     names = re.findall(r"^# TYPE (\S+)", scrape, re.MULTILINE)
-    metrics = {re.sub("^cpstream_(model_(?!info))?(group_)?", "cpstream_", name) for name in names}
-    assert [name for name in metrics if not re.search(name.replace("_", "_(model_|group_)?", 1) + r"\b", page)] == []
+    documented = set(re.findall(r"cpstream_\w+", page))
+    # A group's or a model's metric may stand under the name that it has for the pooled window or the live model.
+    prefixes = "cpstream_", "cpstream_group_", "cpstream_model_", "cpstream_model_group_"
+    assert set(names) - {name.replace("cpstream_", prefix, 1) for name in documented for prefix in prefixes} == set()
     fields = {field.split(":")[0] for key in server.client.keys("*:current*") for field in server.client.hkeys(key)}
     assert [field for field in fields if not re.search(f"`{field}[`:]", page)] == []
