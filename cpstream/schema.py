@@ -135,7 +135,7 @@ EVENT_FIELDS = {
         EventField("model", "name", "The model that made the prediction."),
         EventField("id", "name", "Pairs a prediction with its late label, and marks a retry."),
         EventField("served", "number", "The threshold that the service really used.", _NULLS | _NANS),
-        EventField("weight", "number", "1 (the default) over its chance of being sampled, up to `max_weight`.", _NULLS),
+        EventField("weight", "number", "1 over its chance of being sampled, up to `max_weight`. By default 1.", _NULLS),
         EventField("proxy", "number", "A judge's guess at the loss, from 0 to `max_loss`.", _NULLS),
         EventField("reset", "flag", "Empties the windows."),
         EventField("cp_warm", "flag", "Marks holdout data."),
